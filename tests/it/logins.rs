@@ -267,7 +267,13 @@ fn kafka_takes_oidc_tokens_and_gets_new_ones_in_time() {
         .run(&["check", "--connect"])
         .expect(false, &["401 Unauthorized invalid_client"]);
 
-    let mut bridge = publishes(&mut bus, with_password(&config, PASSWORD), "first");
+    // A proxy would read the client's secret, which goes to this host without TLS.
+    let proxy = StandIn::start(|_| (http::StatusCode::BAD_GATEWAY, String::new()));
+    let mut bridge = with_password(&config, PASSWORD);
+    bridge
+        .environment
+        .extend([("HTTP_PROXY", proxy.url.clone()), ("NO_PROXY", "example.com".into())]);
+    let mut bridge = publishes(&mut bus, bridge, "first");
     for second in 0..LIFE * 2 + 2 {
         bridge.expect(&github(&second.to_string()), 200, "published");
         std::thread::sleep(std::time::Duration::from_secs(1));
@@ -279,6 +285,7 @@ fn kafka_takes_oidc_tokens_and_gets_new_ones_in_time() {
     let requests = provider.requests.lock();
     assert!(requests.len() > 3);
     assert_eq!(requests.last().unwrap().2, "grant_type=client_credentials&scope=kafka");
+    assert!(proxy.requests.lock().is_empty());
 }
 
 #[cfg(feature = "kafka")]

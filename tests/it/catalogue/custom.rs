@@ -80,3 +80,24 @@ fn a_test_event_is_not_sent_where_it_would_be_published() {
         .expect(true, &["401 rejected", "went unsigned"]);
     assert!(bridge.events().is_empty());
 }
+
+#[test]
+fn a_source_that_only_its_sender_can_sign_for_is_probed_unsigned() {
+    let public_key = "d75a980182b10ab7d54bfed3c964073a0ee172f3daa62325af021a68f707511a";
+    let senders = [
+        ("amazon-sns", "arn:aws:sns:us-east-1:123456789012:orders"),
+        ("paypal", "1JE4291016473214C"),
+        ("google-pubsub", "pusher@shop.iam.gserviceaccount.com"),
+        ("discord", public_key),
+    ];
+    for (sender, secret) in senders {
+        let mut bridge = Bridge::new(&format!(
+            "sources.code = {{ sender = '{sender}', secrets = [{{ env = 'PINNED' }}] }}"
+        ));
+        bridge.environment.push(("PINNED", secret.into()));
+        bridge
+            .started()
+            .run(&["send", "code", "hookbus.test", "--or-unsigned"])
+            .expect(true, &["401 rejected", "went unsigned"]);
+    }
+}
