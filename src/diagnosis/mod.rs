@@ -14,6 +14,7 @@ use http::Method;
 use http::request::Parts;
 use jiff::Timestamp;
 use serde::Serialize;
+use tokio::runtime::Handle;
 
 use crate::sender::Head;
 use crate::source::{Source, Sources};
@@ -79,11 +80,10 @@ impl<'a> Case<'a> {
         specimen::title(self.source.sender)
     }
 
-    /// Asks the sender's own hosts, as the front does.
-    pub async fn fetch_key(source: &Source, request: &Parts, body: &[u8]) -> Option<Arc<[u8]>> {
-        let (publisher, keys) = (source.sender.publisher()?, source.keys(Timestamp::MIN));
-        let location = publisher.locate(&source.head(request), body, keys).ok()?;
-        source.fetcher.key(&location).await.ok()?
+    /// Asks the sender's own hosts, as the front does. Blocks.
+    pub fn fetch_key(&self) -> Option<Arc<[u8]>> {
+        let location = self.key_location(self.body.ok()?)?;
+        Handle::current().block_on(self.source.fetcher.key(&location)).ok()?
     }
 
     /// Blocks: it reads files, and hashes the body many times.

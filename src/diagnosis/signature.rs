@@ -4,19 +4,22 @@ use jiff::Timestamp;
 
 use super::{Case, Cause, Diagnosis, encodings};
 use crate::event::text::printable;
+use crate::sender::fetch::Location;
 use crate::sender::{Head, Keys};
 use crate::source::Source;
 use crate::telemetry::Rejection;
+
+/// Expired keys too, and those that this process has not loaded.
+fn try_every_key<T>(source: &Source, attempt: impl Fn(Keys<'_>) -> Option<T>) -> Option<T> {
+    let ever = source.keys(Timestamp::MIN);
+    attempt(ever).or_else(|| attempt(Keys { all: &source.read_unloaded_keys(), ..ever }))
+}
 
 impl Case<'_> {
     /// `None` if the signature is right.
     pub(super) fn explain_signature(&self, body: &[u8]) -> Option<Diagnosis> {
         let keys = self.source.keys(self.received_at);
         let rejection = self.verify(&self.head(), body, keys).err()?;
-        let is_located = |keys| {
-            let publisher = self.source.sender.publisher();
-            publisher.is_some_and(|publisher| publisher.locate(&self.head(), body, keys).is_ok())
-        };
         Some(match rejection {
             Rejection::MissingSignature | Rejection::MalformedSignature => {
                 self.explain_head(rejection)
@@ -25,7 +28,7 @@ impl Case<'_> {
                 "The signature had expired when it arrived.",
                 "Check the time on this host and on the sender's.",
             ),
-            _ if self.fetched_key.is_none() && is_located(keys) => Cause::Undecided.told(
+            _ if self.fetched_key.is_none() && self.key_location(body).is_some() => Cause::Undecided.told(
                 format!(
                     "The request is in order, but the key that {} publishes for it is not at hand.",
                     self.sender_title()
@@ -41,17 +44,29 @@ impl Case<'_> {
         })
     }
 
+    /// Where the sender publishes its key, if the request fits any account or URL that is tried.
+    pub(super) fn key_location(&self, body: &[u8]) -> Option<Location> {
+        let (publisher, head) = (self.source.sender.publisher()?, self.head());
+        let locate = |head: &Head<'_>, keys: Keys<'_>| publisher.locate(head, body, keys).ok();
+        let own = self.source.keys(Timestamp::MIN);
+        let for_account = |source: &Source| try_every_key(source, |keys| locate(&head, keys));
+        let for_url = |base: &String| locate(&Head { public_url: base, ..head }, own);
+        for_account(self.source)
+            .or_else(|| self.other_sources().find_map(for_account))
+            .or_else(|| self.other_base_urls().iter().find_map(for_url))
+    }
+
+    fn other_sources(&self) -> impl Iterator<Item = &Source> {
+        self.sources.iter().map(|other| &**other).filter(|other| other.name != self.source.name)
+    }
+
     fn verify(&self, head: &Head<'_>, body: &[u8], keys: Keys<'_>) -> Result<usize, Rejection> {
         self.source.sender.verify(head, body, Keys { fetched: self.fetched_key, ..keys })
     }
 
     /// The place of the secret that signed it, among all that a source has or had.
     fn signer_in(&self, source: &Source, body: &[u8]) -> Option<usize> {
-        let (head, ever) = (self.head(), source.keys(Timestamp::MIN));
-        self.verify(&head, body, ever).ok().or_else(|| {
-            let unloaded = source.read_unloaded_keys();
-            self.verify(&head, body, Keys { all: &unloaded, ..ever }).ok()
-        })
+        try_every_key(source, |keys| self.verify(&self.head(), body, keys).ok())
     }
 
     fn expired_secret(&self, body: &[u8]) -> Option<Diagnosis> {
@@ -76,8 +91,7 @@ impl Case<'_> {
     }
 
     fn other_source(&self, body: &[u8]) -> Option<Diagnosis> {
-        let mut others = self.sources.iter().filter(|other| other.name != self.source.name);
-        let other = others.find(|other| self.signer_in(other, body).is_some())?;
+        let other = self.other_sources().find(|other| self.signer_in(other, body).is_some())?;
         Some(Cause::OtherSource.told(
             format!("It was signed with the secret of source `{}`.", other.name),
             format!(
@@ -87,29 +101,34 @@ impl Case<'_> {
         ))
     }
 
-    fn other_url(&self, body: &[u8]) -> Option<Diagnosis> {
-        let (head, keys) = (self.head(), self.source.keys(self.received_at));
-        let (_, own) =
-            head.public_url.split_once("://").filter(|_| self.source.sender.signs_url())?;
+    /// What the sender may have been given in place of `public_url`.
+    fn other_base_urls(&self) -> Vec<String> {
+        let head = self.head();
+        let own = head.public_url.split_once("://").filter(|_| self.source.sender.signs_url());
+        let Some((_, own)) = own else { return Vec::new() };
         let (own_host, own_prefix) = own.split_at(own.find('/').unwrap_or(own.len()));
         let forwarded_prefix = head.text("x-forwarded-prefix").map(|it| it.trim_end_matches('/'));
         let mut prefixes: Vec<_> = [own_prefix, ""].into_iter().chain(forwarded_prefix).collect();
         prefixes.dedup();
+        let mut bases = Vec::new();
         for host in [own_host].into_iter().chain(self.forwarded_hosts()).chain(head.text("host")) {
-            let bases = prefixes.iter().flat_map(|prefix| {
-                ["https", "http"].map(|scheme| format!("{scheme}://{host}{prefix}"))
-            });
-            for base in bases {
-                if self.verify(&Head { public_url: &base, ..head }, body, keys).is_ok() {
-                    let (base, set) = (printable(&base, 300), head.public_url);
-                    return Some(Cause::PublicUrl.told(
-                        format!("It verifies for `{base}`, so `public_url` is wrong."),
-                        format!("Set `public_url` to that, or give the sender `{set}`."),
-                    ));
-                }
+            for prefix in &prefixes {
+                bases.extend(["https", "http"].map(|scheme| format!("{scheme}://{host}{prefix}")));
             }
         }
-        None
+        bases
+    }
+
+    fn other_url(&self, body: &[u8]) -> Option<Diagnosis> {
+        let (head, keys) = (self.head(), self.source.keys(self.received_at));
+        let verifies =
+            |base: &String| self.verify(&Head { public_url: base, ..head }, body, keys).is_ok();
+        let base = self.other_base_urls().into_iter().find(verifies)?;
+        let (base, set) = (printable(&base, 300), head.public_url);
+        Some(Cause::PublicUrl.told(
+            format!("It verifies for `{base}`, so `public_url` is wrong."),
+            format!("Set `public_url` to that, or give the sender `{set}`."),
+        ))
     }
 
     fn other_bytes(&self, body: &[u8]) -> Option<Diagnosis> {
@@ -136,7 +155,7 @@ impl Case<'_> {
                 );
             }
         }
-        for other in self.sources.iter().filter(|other| other.name != source.name) {
+        for other in self.other_sources() {
             let mut keys = other.keys(Timestamp::MIN).all.iter().zip(other.read_unloaded_keys());
             if keys.any(|(loaded, unloaded)| loaded.is_none() && unloaded.is_none()) {
                 advice += &format!(

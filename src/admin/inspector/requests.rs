@@ -166,10 +166,6 @@ pub async fn diagnosis(State(admin): State<Admin>, Named { record, .. }: Named) 
     let sources = admin.sources.load_full();
     let (source, body) = (source_of(&sources, &record)?, body::of(&admin, &record));
     let head = record.head.parts();
-    let fetched_key = match &body {
-        Ok(body) => Case::fetch_key(&source, &head, body).await,
-        Err(_) => None,
-    };
     let address = address(&admin, &record, &head);
     let diagnose = move || {
         let case = Case {
@@ -180,9 +176,9 @@ pub async fn diagnosis(State(admin): State<Admin>, Named { record, .. }: Named) 
             received_at: record.received_at,
             rejection: record.rejection,
             address,
-            fetched_key: fetched_key.as_deref(),
+            fetched_key: None,
         };
-        case.diagnose()
+        Case { fetched_key: case.fetch_key().as_deref(), ..case }.diagnose()
     };
     Ok(Json(json!(admin.inspector.work(diagnose).await?)))
 }

@@ -6,5 +6,5 @@ mod handshakes;
 mod published;
 mod repeats;
 mod rfc9421;
-mod signer;
+pub mod signer;
 mod table;

@@ -4,7 +4,7 @@ use super::{BODIES, github_signed_with};
 use crate::harness::*;
 
 #[track_caller]
-fn live(bridge: &Bridge, request: &Request, status: u16) -> serde_json::Value {
+pub(super) fn live(bridge: &Bridge, request: &Request, status: u16) -> serde_json::Value {
     bridge.api(&format!("{}/diagnosis", bridge.capture(request, status)))
 }
 

@@ -7,6 +7,7 @@ mod capture;
 mod diagnosis;
 mod explain;
 mod forward;
+mod published_keys;
 
 use serde_json::Value;
 
