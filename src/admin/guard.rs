@@ -7,11 +7,10 @@ use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 use http::uri::Authority;
 use http::{HeaderMap, StatusCode, header};
-use sha2::{Digest, Sha256};
-use subtle::ConstantTimeEq;
 
 use super::Admin;
 use super::inspector::Refusal;
+use crate::secret::{Secret, is_same};
 
 /// A sidecar connects from loopback on behalf of anyone, and leaves one of these.
 const PROXY_MARKS: [&str; 7] = [
@@ -102,10 +101,8 @@ pub async fn token(State(admin): State<Admin>, request: Request, next: Next) -> 
         .and_then(|value| value.split_once(' '))
         .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"))
         .map_or("", |(_, token)| token.trim());
-    let is_allowed =
-        admin.inspector.settings.load().token.as_ref().is_none_or(|token| {
-            Sha256::digest(token.expose()).ct_eq(&Sha256::digest(given)).into()
-        });
+    let is_given = |token: &Secret| is_same(token.expose().as_bytes(), given.as_bytes());
+    let is_allowed = admin.inspector.settings.load().token.as_ref().is_none_or(is_given);
     if is_allowed {
         return next.run(request).await;
     }

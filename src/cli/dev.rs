@@ -5,7 +5,7 @@ use anyhow::{Context, ensure};
 
 use super::forward::{self, Forwarder};
 use super::send::Request;
-use super::{DEV_CONFIG, local_url, say, scaffold, url_of};
+use super::{DEV_CONFIG, say, scaffold, url_of};
 use crate::config::{Loader, Settings};
 use crate::ingress::listener::reachable;
 use crate::sender;
@@ -101,7 +101,7 @@ async fn send_samples(settings: &Settings, logger: &Logger) -> anyhow::Result<()
     for source in settings.sources.iter() {
         let request = Request::sign(settings, source, source.sender.usual_type(), None, None)?;
         request
-            .post(&local_url(settings), true)
+            .post(&settings.local_url, true)
             .await
             .with_context(|| format!("the sample for {} did not go through", source.name))?;
         logger.flush();

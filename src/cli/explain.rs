@@ -5,7 +5,7 @@ use anyhow::{Context, ensure};
 use jiff::Timestamp;
 
 use super::saved_request::{MAX_HEAD_BYTES, SavedRequest};
-use super::{ConfigOption, say, source_named};
+use super::{ConfigOption, open_input, say, source_named};
 use crate::diagnosis::{Case, Cause};
 use crate::settings::Secrets;
 
@@ -81,12 +81,8 @@ pub fn run(options: &Options) -> anyhow::Result<()> {
 }
 
 fn read(path: &Path, max_bytes: usize) -> anyhow::Result<Vec<u8>> {
-    let input: Box<dyn Read> = match path == "-" {
-        true => Box::new(std::io::stdin()),
-        false => Box::new(std::fs::File::open(path)?),
-    };
     let mut bytes = Vec::new();
-    input.take(max_bytes as u64 + 1).read_to_end(&mut bytes)?;
+    open_input(path)?.take(max_bytes as u64 + 1).read_to_end(&mut bytes)?;
     ensure!(bytes.len() <= max_bytes, "it is larger than any source's `max_body`");
     Ok(bytes)
 }

@@ -184,8 +184,9 @@ fn require_ledger(settings: &Settings) -> anyhow::Result<()> {
     Ok(())
 }
 
-fn local_url(settings: &Settings) -> String {
-    settings.local_url.clone()
+/// A file, or standard input for `-`.
+fn open_input(path: &Path) -> std::io::Result<Box<dyn std::io::Read>> {
+    Ok(if path == "-" { Box::new(std::io::stdin()) } else { Box::new(std::fs::File::open(path)?) })
 }
 
 fn url_of(settings: &Settings, source: &Source) -> String {

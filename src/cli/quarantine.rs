@@ -1,5 +1,4 @@
 use std::io::IsTerminal;
-use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{bail, ensure};
@@ -188,7 +187,7 @@ async fn change(selection: Selection, action: Action, dry_run: bool) -> anyhow::
         *latest.lock() = progress.clone();
         true
     };
-    match Engine::for_command(&settings, Arc::default(), dry_run).await {
+    match Engine::for_command(&settings, dry_run).await {
         Ok(engine) => {
             quarantine::carry_out(&engine.pipeline, &settings.sources, &order, report).await;
             engine.stop(Duration::from_secs(5)).await;

@@ -1,5 +1,4 @@
 use std::io::IsTerminal;
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, bail, ensure};
@@ -61,7 +60,7 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
         let settings = options.config.load(Secrets::ToReconcile(order.source.clone()))?;
         require_ledger(&settings)?;
         let _logger = log::start(Format::Text, tracing::Level::WARN, std::io::stderr());
-        let engine = Engine::for_command(&settings, Arc::default(), order.dry_run).await?;
+        let engine = Engine::for_command(&settings, order.dry_run).await?;
         pull::carry_out(&engine.pipeline, &engine.sources, &order, report).await;
         engine.stop(Duration::from_secs(if order.dry_run { 0 } else { 5 })).await;
     }

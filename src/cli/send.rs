@@ -6,7 +6,7 @@ use anyhow::{Context, bail, ensure};
 use http::StatusCode;
 use jiff::Timestamp;
 
-use super::{ConfigOption, local_url, say, source_named, url_of};
+use super::{ConfigOption, open_input, say, source_named, url_of};
 use crate::config::Settings;
 use crate::event::Key;
 use crate::event::text::shell_quoted as quote;
@@ -52,7 +52,7 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
     ensure!(source.takes_webhooks(), "{} has no `secrets`, and so no endpoint", source.name);
     let body = options.body.as_deref().map(read_body).transpose()?;
     let event_type = options.event_type.as_deref().unwrap_or(source.sender.usual_type());
-    let base_url = options.url.clone().unwrap_or_else(|| local_url(&settings));
+    let base_url = options.url.clone().unwrap_or_else(|| settings.local_url.clone());
     let is_internal = options.url.is_none() || options.insecure;
     let has_keys = source.keys(Timestamp::now()).current().next().is_some();
     match Request::sign(&settings, source, event_type, options.id, body) {
@@ -75,11 +75,7 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
 
 fn read_body(path: &Path) -> anyhow::Result<Vec<u8>> {
     let mut body = Vec::new();
-    let read = if path == "-" {
-        std::io::stdin().read_to_end(&mut body)
-    } else {
-        std::fs::File::open(path).and_then(|mut file| file.read_to_end(&mut body))
-    };
+    let read = open_input(path).and_then(|mut input| input.read_to_end(&mut body));
     read.with_context(|| format!("cannot read {}", path.display()))?;
     Ok(body.strip_prefix("\u{feff}".as_bytes()).map(<[u8]>::to_vec).unwrap_or(body))
 }

@@ -13,7 +13,7 @@ use serde::Deserialize;
 use crate::admin::inspector::{self, InspectorConfig, InspectorSettings};
 use crate::blob::{BodiesConfig, BodiesSettings};
 use crate::ingress::{FrontSettings, LimitsConfig, TlsConfig, listener};
-use crate::ledger::{LedgerConfig, LedgerKind, LedgerSettings};
+use crate::ledger::{LedgerConfig, LedgerSettings};
 use crate::schema::Library;
 use crate::sender::Description;
 use crate::settings::{Checker, Period, Secrets};
@@ -210,13 +210,8 @@ impl Loader {
             local_url: local_url.clone(),
             is_dev: self.is_dev,
             reads_token: self.secrets == Secrets::All,
-            sink: sink.kind.name(),
-            ledger: match ledger.kind {
-                LedgerKind::Embedded => "embedded",
-                LedgerKind::Redis => "redis",
-                LedgerKind::Nats => "nats",
-            },
-            shares_ledger: ledger.kind != LedgerKind::Embedded,
+            sink: sink.kind,
+            ledger: ledger.kind,
         };
         Settings {
             listen,

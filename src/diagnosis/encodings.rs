@@ -3,6 +3,7 @@
 use std::fmt::Write;
 use std::io::Read;
 
+use crate::event::text::without_bom;
 use crate::json_text::{self, Kind, Layout};
 
 /// Each guess costs a pass over the body.
@@ -34,7 +35,7 @@ pub fn originals(body: &[u8]) -> impl Iterator<Item = (&'static str, Vec<u8>)> {
             ("took the final line break off the body", format!("{text}\n")),
             ("changed the body's line endings", text.replace("\r\n", "\n")),
             ("changed the body's line endings", text.replace('\n', "\r\n")),
-            ("put a byte order mark before the body", text.trim_start_matches('\u{feff}').into()),
+            ("put a byte order mark before the body", without_bom(text).into()),
         ]
     });
     let json = text.into_iter().filter(|text| json_text::looks_like_json(text.as_bytes()));

@@ -6,13 +6,24 @@ use super::{Case, Cause, Diagnosis, encodings};
 use crate::event::text::printable;
 use crate::sender::fetch::Location;
 use crate::sender::{Head, Keys};
-use crate::source::Source;
+use crate::source::{SecretConfig, Source};
 use crate::telemetry::Rejection;
 
 /// Expired keys too, and those that this process has not loaded.
 fn try_every_key<T>(source: &Source, attempt: impl Fn(Keys<'_>) -> Option<T>) -> Option<T> {
     let ever = source.keys(Timestamp::MIN);
     attempt(ever).or_else(|| attempt(Keys { all: &source.read_unloaded_keys(), ..ever }))
+}
+
+/// Those that are neither loaded nor to be read now.
+fn untried_secrets(source: &Source) -> impl Iterator<Item = &SecretConfig> {
+    let keys = source.keys(Timestamp::MIN).all.iter().zip(source.read_unloaded_keys());
+    let is_untried = keys.map(|(loaded, unloaded)| loaded.is_none() && unloaded.is_none());
+    source
+        .secrets
+        .iter()
+        .zip(is_untried)
+        .filter_map(|(secret, is_untried)| is_untried.then_some(secret))
 }
 
 impl Case<'_> {
@@ -146,23 +157,13 @@ impl Case<'_> {
         let mut advice = format!(
             "Copy the secret from {title} again. If it is right, the request is forged or was changed on its way."
         );
-        let (loaded, unloaded) = (source.keys(self.received_at).all, source.read_unloaded_keys());
-        for ((secret, loaded), unloaded) in source.secrets.iter().zip(loaded).zip(&unloaded) {
-            if loaded.is_none() && unloaded.is_none() {
-                advice += &format!(
-                    " The expired secret in `{}` is gone, and was not tried.",
-                    secret.place()
-                );
-            }
+        for secret in untried_secrets(source) {
+            advice +=
+                &format!(" The expired secret in `{}` is gone, and was not tried.", secret.place());
         }
-        for other in self.other_sources() {
-            let mut keys = other.keys(Timestamp::MIN).all.iter().zip(other.read_unloaded_keys());
-            if keys.any(|(loaded, unloaded)| loaded.is_none() && unloaded.is_none()) {
-                advice += &format!(
-                    " A secret of source `{}` is not at hand, and was not tried.",
-                    other.name
-                );
-            }
+        for other in self.other_sources().filter(|other| untried_secrets(other).next().is_some()) {
+            advice +=
+                &format!(" A secret of source `{}` is not at hand, and was not tried.", other.name);
         }
         if body.len() > encodings::MAX_BYTES {
             advice += " The body is too big to try other encodings of it.";

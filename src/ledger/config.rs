@@ -19,6 +19,16 @@ pub enum LedgerKind {
     Nats,
 }
 
+impl LedgerKind {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Embedded => "embedded",
+            Self::Redis => "redis",
+            Self::Nats => "nats",
+        }
+    }
+}
+
 /// The record of which deliveries are on the bus.
 #[derive(Debug, Clone, Default, PartialEq, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, default)]

@@ -113,7 +113,7 @@ pub async fn scan(
     payload: Payload,
     scan: &mut Scan,
 ) -> anyhow::Result<()> {
-    let Lists::Stripe { types, .. } = poller.settings.lists.clone() else { return Ok(()) };
+    let Lists::Stripe { types, .. } = &poller.settings.lists else { return Ok(()) };
     let (path, from, account_header, mut headers) = match payload {
         Payload::Snapshot => {
             ("v1/events", scan.from.as_second().to_string(), "stripe-account", vec![])
@@ -125,7 +125,7 @@ pub async fn scan(
     };
     headers.extend(account.map(|id| (account_header, id)));
     let mut first = poller.api.url(path, &[("limit", "100"), ("created[gte]", &from)]);
-    for (index, name) in filter(&types, payload).into_iter().enumerate() {
+    for (index, name) in filter(types, payload).into_iter().enumerate() {
         first.query_pairs_mut().append_pair(&format!("types[{index}]"), name);
     }
 
@@ -144,7 +144,7 @@ pub async fn scan(
             },
             rest: event.bytes,
         };
-        let rows = events.into_iter().map(row).filter(|row| matches_any(&types, &row.event_type));
+        let rows = events.into_iter().map(row).filter(|row| matches_any(types, &row.event_type));
         let missing = poller.missing(rows.collect(), None, scan).await?;
         let fetched = missing.into_iter().rev().map(|row| Fetched {
             body: row.rest,

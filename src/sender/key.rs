@@ -9,11 +9,12 @@ use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use sha1::Sha1;
-use sha2::{Digest, Sha256, Sha512};
+use sha2::{Sha256, Sha512};
 use subtle::ConstantTimeEq;
 
 use super::description::Encoding;
 use super::public_key::PublicKey;
+use crate::secret::is_same;
 use crate::telemetry::Rejection;
 
 /// Each public-key signature costs a pass over the body, so a forger may not offer many.
@@ -162,11 +163,6 @@ pub(super) const CANNOT_SIGN: &str =
 
 fn joined(parts: &[impl AsRef<[u8]>]) -> Vec<u8> {
     parts.iter().map(AsRef::as_ref).collect::<Vec<_>>().concat()
-}
-
-/// By their hashes, so that the time tells nothing of a token's length either.
-pub(super) fn is_same(one: &[u8], other: &[u8]) -> bool {
-    Sha256::digest(one).ct_eq(&Sha256::digest(other)).into()
 }
 
 /// A source's keys at one moment.

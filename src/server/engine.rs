@@ -54,11 +54,8 @@ impl Engine {
 
     /// For a command that works while no server runs. It has reached the ledger, and unless this is
     /// a dry run it has tried the broker.
-    pub async fn for_command(
-        settings: &Settings,
-        metrics: Arc<Metrics>,
-        dry_run: bool,
-    ) -> anyhow::Result<Self> {
+    pub async fn for_command(settings: &Settings, dry_run: bool) -> anyhow::Result<Self> {
+        let metrics = Arc::default();
         let engine = if dry_run {
             Self::open(settings, metrics).await?
         } else {

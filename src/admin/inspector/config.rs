@@ -6,8 +6,10 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use crate::capture::CaptureSettings;
+use crate::ledger::LedgerKind;
 use crate::secret::{Secret, SecretRef};
 use crate::settings::{Checker, Size};
+use crate::sink::SinkKind;
 
 /// Nothing slows a guesser down, so the token has to be beyond guessing.
 const LEAST_TOKEN_BYTES: usize = 16;
@@ -50,9 +52,8 @@ pub struct Context {
     pub is_dev: bool,
     /// A command such as `tail` must run without the token at hand.
     pub reads_token: bool,
-    pub sink: &'static str,
-    pub ledger: &'static str,
-    pub shares_ledger: bool,
+    pub sink: SinkKind,
+    pub ledger: LedgerKind,
 }
 
 impl InspectorConfig {

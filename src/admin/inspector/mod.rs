@@ -29,6 +29,7 @@ use tokio::sync::Semaphore;
 use super::{Admin, guard};
 use crate::capture::{Capture, Record};
 use crate::event::Position;
+use crate::sink::SinkKind;
 use crate::telemetry::Outage;
 pub use config::{Context, InspectorConfig, InspectorSettings};
 
@@ -192,9 +193,11 @@ impl FromRequestParts<Admin> for Named {
 fn place(admin: &Admin, position: &Position) -> Value {
     let (log, offset) = (&position.log, position.offset);
     match admin.inspector.settings.load().context.sink {
-        "kafka" => json!({ "topic": log, "partition": position.partition, "offset": offset }),
-        "nats" => json!({ "stream": log, "sequence": offset }),
-        "rabbitmq" => json!({ "exchange": log }),
-        _ => json!({ "file": log, "offset": offset }),
+        SinkKind::Kafka => {
+            json!({ "topic": log, "partition": position.partition, "offset": offset })
+        }
+        SinkKind::Nats => json!({ "stream": log, "sequence": offset }),
+        SinkKind::Rabbitmq => json!({ "exchange": log }),
+        SinkKind::File => json!({ "file": log, "offset": offset }),
     }
 }

@@ -12,6 +12,7 @@ use serde_json::{Map, Value, json};
 
 use crate::admin::Admin;
 use crate::diagnosis::specimen;
+use crate::ledger::LedgerKind;
 use crate::source::{Source, Sources};
 use crate::telemetry::{Health, Outcome};
 
@@ -77,11 +78,11 @@ pub async fn get(State(admin): State<Admin>) -> Json<Value> {
         "replica": {
             "host": inspector.host,
             "id": format!("{:016x}", pipeline.records.ledger.replica),
-            "may_have_peers": context.shares_ledger,
+            "may_have_peers": context.ledger != LedgerKind::Embedded,
         },
         "captures_bodies": settings.capture.bodies,
-        "broker": service(context.sink, &pipeline.bus.health),
-        "ledger": service(context.ledger, &pipeline.records.ledger.health),
+        "broker": service(context.sink.name(), &pipeline.bus.health),
+        "ledger": service(context.ledger.name(), &pipeline.records.ledger.health),
         "spool": {
             "deliveries": lanes.iter().map(|lane| lane.records).sum::<usize>(),
             "bytes": pipeline.spool.bytes(),
