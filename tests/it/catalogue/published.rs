@@ -7,7 +7,6 @@ use std::time::Instant;
 use http::{StatusCode, Uri};
 use parking_lot::Mutex;
 use serde_json::{Value, json};
-use tokio_util::task::AbortOnDropHandle;
 
 use super::signer::{SNS_CERTIFICATE, Signer, edited, sns_text};
 use crate::harness::*;
@@ -60,10 +59,8 @@ fn a_real_delivery_gets_through_a_flood_of_made_up_certificate_names() {
             seen.lock().push(is_made_up);
             if is_made_up { std::future::pending().await } else { document }
         });
-        let listener = block_on(tokio::net::TcpListener::bind("127.0.0.1:0")).unwrap();
-        let via = format!("sources.{name}.fetch_via = 'http://{}'", listener.local_addr().unwrap());
-        let _host =
-            AbortOnDropHandle::new(runtime().spawn(axum::serve(listener, router).into_future()));
+        let (url, _host) = serve_on_loopback(router);
+        let via = format!("sources.{name}.fetch_via = '{url}'");
         let bridge = signer.bridge(&signer.host(), &[], &via);
 
         let (port, mut answers) = (bridge.port, Vec::new());

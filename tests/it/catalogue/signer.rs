@@ -222,10 +222,6 @@ fn merged(mut usual: Value, more: Value) -> Value {
     usual
 }
 
-fn rfc3339(seconds: i64) -> String {
-    jiff::Timestamp::from_second(seconds).unwrap().to_string()
-}
-
 pub fn edited(request: &Request, from: &str, to: &str) -> Request {
     let body = String::from_utf8(request.body.clone()).unwrap();
     assert!(body.contains(from), "no {from} in {body}");

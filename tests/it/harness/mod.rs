@@ -15,9 +15,9 @@ pub use bridge::{Bridge, Output, PUBLIC_URL};
 pub use bus::{Bus, BusKind, Seen};
 pub use http::{Connection, Request, Response};
 pub use signing::{
-    SECRET, SOURCES, STANDARD_SECRET, github, github_body, mac, now, signed, stripe,
+    SECRET, SOURCES, STANDARD_SECRET, github, github_body, mac, now, rfc3339, signed, stripe,
 };
-pub use stand_in::StandIn;
+pub use stand_in::{StandIn, serve_on_loopback};
 
 pub fn runtime() -> &'static Runtime {
     static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| Runtime::new().unwrap());

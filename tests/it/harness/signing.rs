@@ -23,6 +23,10 @@ pub fn now() -> i64 {
     jiff::Timestamp::now().as_second()
 }
 
+pub fn rfc3339(second: i64) -> String {
+    jiff::Timestamp::from_second(second).unwrap().to_string()
+}
+
 pub fn mac(secret: &str, parts: &[&[u8]]) -> Vec<u8> {
     let mut mac = Hmac::<sha2::Sha256>::new_from_slice(secret.as_bytes()).unwrap();
     parts.iter().for_each(|part| mac.update(part));

@@ -19,11 +19,7 @@ impl StandIn {
     pub fn start(
         answer: impl Fn(&HeaderMap) -> (StatusCode, String) + Clone + Send + Sync + 'static,
     ) -> Self {
-        let listener = block_on(tokio::net::TcpListener::bind("127.0.0.1:0")).unwrap();
-        let (url, requests) = (
-            format!("http://{}", listener.local_addr().unwrap()),
-            Arc::new(Mutex::new(Vec::new())),
-        );
+        let requests = Arc::new(Mutex::new(Vec::new()));
         let seen = requests.clone();
         let router =
             axum::Router::new().fallback(move |uri: Uri, headers: HeaderMap, body: String| {
@@ -31,12 +27,14 @@ impl StandIn {
                 seen.lock().push((uri.path().to_owned(), headers, body));
                 async { answer }
             });
-        Self {
-            url,
-            requests,
-            _server: AbortOnDropHandle::new(
-                runtime().spawn(axum::serve(listener, router).into_future()),
-            ),
-        }
+        let (url, _server) = serve_on_loopback(router);
+        Self { url, requests, _server }
     }
+}
+
+/// Gives its URL, and what keeps it running.
+pub fn serve_on_loopback(router: axum::Router) -> (String, AbortOnDropHandle<std::io::Result<()>>) {
+    let listener = block_on(tokio::net::TcpListener::bind("127.0.0.1:0")).unwrap();
+    let url = format!("http://{}", listener.local_addr().unwrap());
+    (url, AbortOnDropHandle::new(runtime().spawn(axum::serve(listener, router).into_future())))
 }

@@ -8,8 +8,8 @@ use aws_lc_rs::signature::KeyPair as _;
 use base64::Engine;
 use serde_json::json;
 
+use super::stand_ins::Api;
 use super::stand_ins::github::{APP_ID, Attempt, GitHub, HOOK_ID};
-use super::stand_ins::{Api, rfc3339};
 use super::*;
 
 pub const HOOK: &str = "hook = 'repos/acme/shop/hooks/123'\ntoken = { env = 'PASSWORD' }\n";

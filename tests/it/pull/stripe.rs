@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::stand_ins::stripe::{OWN, Stripe, snapshot, thin};
-use super::stand_ins::{Answer, Api, rfc3339};
+use super::stand_ins::{Answer, Api};
 use super::*;
 
 fn section(api: &Api<Stripe>, more: &str) -> String {

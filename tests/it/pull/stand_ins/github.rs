@@ -9,8 +9,8 @@ use base64::prelude::BASE64_URL_SAFE_NO_PAD as BASE64;
 use jsonschema::Validator;
 use serde_json::{Value, json};
 
-use super::{Answer, Call, Sender, TOKEN, rfc3339};
-use crate::harness::now;
+use super::{Answer, Call, Sender, TOKEN};
+use crate::harness::{now, rfc3339};
 use crate::servers::tool;
 
 pub const HOOK_ID: &str = "123";

@@ -16,7 +16,7 @@ use parking_lot::{Mutex, MutexGuard};
 use serde_json::{Value, json};
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::harness::{Output, block_on, eventually, now, runtime};
+use crate::harness::{Output, eventually, now, serve_on_loopback};
 use crate::servers::{PASSWORD, tool};
 
 pub const TOKEN: &str = PASSWORD;
@@ -138,10 +138,8 @@ impl<S: Sender> Api<S> {
             let json = [("content-type", "application/json")];
             (StatusCode::from_u16(status).unwrap(), json, headers, body).into_response()
         });
-        let listener = block_on(tokio::net::TcpListener::bind("127.0.0.1:0")).unwrap();
-        let url = format!("http://{}", listener.local_addr().unwrap());
-        let server = runtime().spawn(axum::serve(listener, router).into_future());
-        Self { url, state, _server: AbortOnDropHandle::new(server) }
+        let (url, _server) = serve_on_loopback(router);
+        Self { url, state, _server }
     }
 
     pub fn state(&self) -> MutexGuard<'_, State<S>> {
@@ -168,8 +166,4 @@ impl<S: Sender> Api<S> {
         node.args([script, task, &self.url, TOKEN]).env("NODE_MODULES", tool("node-modules"));
         serde_json::from_str(&Output::of(&mut node).expect(true, &[]).stdout).unwrap()
     }
-}
-
-pub fn rfc3339(second: i64) -> String {
-    jiff::Timestamp::from_second(second).unwrap().to_string()
 }

@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 
 use serde_json::{Value, json};
 
-use super::{Answer, Call, Sender, rfc3339};
+use super::{Answer, Call, Sender};
+use crate::harness::rfc3339;
 
 /// The key's own account.
 pub const OWN: &str = "";
