@@ -1,5 +1,5 @@
 # This image has the C and C++ compilers, make and perl that OpenSSL, librdkafka and aws-lc need.
-FROM rust:1.95-trixie AS build
+FROM rust:1.100-trixie AS build
 WORKDIR /src
 COPY . .
 RUN --mount=type=cache,target=/usr/local/cargo/registry \

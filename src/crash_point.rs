@@ -1,6 +1,7 @@
 //! Lets the fault campaign kill the process at a chosen step. Release builds leave it out.
 
-/// With `HOOKBUS_CRASH_AT=<step>:<n>`, the n-th pass through that step is a kill -9.
+/// With `HOOKBUS_CRASH_AT=<step>:<n>`, the n-th pass through that step is a kill -9. With
+/// `HOOKBUS_CRASH_BY_PANIC` set as well, it is a panic.
 #[cfg(any(debug_assertions, feature = "fault-injection"))]
 pub fn pass(step: &str) {
     use std::sync::LazyLock;
@@ -18,6 +19,7 @@ pub fn pass(step: &str) {
         && planned == step
         && passes_left.fetch_sub(1, Ordering::Relaxed) == 1
     {
+        assert!(std::env::var_os("HOOKBUS_CRASH_BY_PANIC").is_none(), "told to panic at {step}");
         let _ = kill_process(getpid(), Signal::KILL);
     }
 }

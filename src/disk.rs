@@ -3,9 +3,10 @@
 
 use std::fs::{DirBuilder, File, OpenOptions, TryLockError};
 use std::io::{self, Read, Write};
-use std::os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt};
+use std::os::unix::fs::{DirBuilderExt, FileExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::mpsc;
+use std::time::UNIX_EPOCH;
 
 use anyhow::Context;
 use bytes::Bytes;
@@ -13,9 +14,12 @@ use bytes::Bytes;
 /// A data folder that this process alone uses.
 pub struct DataDir {
     pub path: PathBuf,
-    /// Names the folder in ledger claims. Holding its lock proves that every earlier process with
-    /// this name is dead, not merely frozen.
-    pub replica: u64,
+    /// A random number that is stored in the folder, and so is copied with it.
+    pub name: u64,
+    /// Names the folder in a shared ledger's claims. Holding its lock proves that every earlier
+    /// process with this name is dead, not merely frozen. A copy of the folder has a lock of its
+    /// own, so this name also depends on the file and the host.
+    pub name_of_this_copy: u64,
     _lock: File,
 }
 
@@ -35,18 +39,27 @@ impl DataDir {
         }
         let mut text = String::new();
         file.read_to_string(&mut text).with_context(advice)?;
-        let replica = match u64::from_str_radix(text.trim(), 16) {
-            Ok(replica) => replica,
+        let name = match u64::from_str_radix(text.trim(), 16) {
+            Ok(name) => name,
             Err(_) => {
-                let replica = rand::random();
+                let name = rand::random();
                 file.set_len(0)
-                    .and_then(|()| writeln!(file, "{replica:016x}"))
+                    .and_then(|()| writeln!(file, "{name:016x}"))
                     .and_then(|()| file.sync_all())
                     .with_context(advice)?;
-                replica
+                name
             }
         };
-        Ok(Self { path: path.into(), replica, _lock: file })
+        let (metadata, system) = (file.metadata().with_context(advice)?, rustix::system::uname());
+        let born = metadata.created().ok().and_then(|at| at.duration_since(UNIX_EPOCH).ok());
+        let copy = format!(
+            "{name} {} {} {:?}",
+            metadata.ino(),
+            born.unwrap_or_default().as_nanos(),
+            system.nodename()
+        );
+        let name_of_this_copy = xxhash_rust::xxh3::xxh3_64(copy.as_bytes());
+        Ok(Self { path: path.into(), name, name_of_this_copy, _lock: file })
     }
 }
 
@@ -65,6 +78,14 @@ pub fn private_file() -> OpenOptions {
 pub fn create_private_dir(path: &Path) -> io::Result<()> {
     DirBuilder::new().recursive(true).mode(0o750).create(path)?;
     sync_parent(path)
+}
+
+/// A crash leaves the old content or the new, whole.
+pub fn replace(path: &Path, content: &[u8]) -> io::Result<()> {
+    let new = path.with_extension("new");
+    let mut file = private_file().open(&new)?;
+    file.set_len(0).and_then(|()| file.write_all(content)).and_then(|()| file.sync_all())?;
+    std::fs::rename(new, path).and_then(|()| sync_parent(path))
 }
 
 /// A new file outlives a power cut only once its folder is synced too.

@@ -5,49 +5,88 @@
 //!
 //! | Module | Its job |
 //! |---|---|
-//! | [`cli`] | A file for each command |
-//! | [`server`] | Wiring, reload, shutdown |
-//! | [`config`] | The config file as a whole |
-//! | [`admin`] | Health, metrics, the admin API and the inspector |
-//! | [`ingress`] | The public HTTP front |
-//! | [`pull`] | Events that are asked for: reconciliation, polling and sockets |
-//! | [`recovery`] | Drains the spool and settles abandoned claims |
-//! | [`pipeline`] | Claim, publish, record, or spool |
-//! | [`capture`], [`diagnosis`] | The latest requests, and why one was rejected |
-//! | [`source`] | From a request to verified, validated deliveries |
-//! | [`sender`], [`schema`], [`route`] | What a source is made of |
-//! | [`ledger`] | Which deliveries are on the bus, and what else replicas share |
-//! | [`sink`] | The brokers |
-//! | [`spool`], [`blob`] | Storage for waiting deliveries and big bodies |
-//! | [`telemetry`] | Logs, metrics, traces and outages |
-//! | [`settings`], [`json_text`] | Checking a config section; JSON as it is written |
-//! | [`event`], [`secret`], [`disk`], [`http_client`], `crash_point` | What everything shares |
+//! | `cli` | A file for each command |
+//! | `server` | Wiring, reload, shutdown |
+//! | `config` | The config file as a whole |
+//! | `admin` | Health, metrics, the admin API and the inspector |
+//! | `ingress` | The public HTTP front |
+//! | `pull` | Events that are asked for: reconciliation, polling and sockets |
+//! | `quarantine`, `drain` | What is held, and what waits in the spool |
+//! | `pipeline` | Claim, publish, record, or spool |
+//! | `dedupe` | The rules that allow one message for each delivery ID |
+//! | `capture`, `diagnosis` | The latest requests, and why one was rejected |
+//! | `source` | From a request to verified, validated deliveries |
+//! | `sender`, `schema`, `route` | What a source is made of |
+//! | `ledger` | Storage that replicas share |
+//! | `sink` | The brokers |
+//! | `spool`, `blob` | Storage for waiting deliveries and big bodies |
+//! | `nats` | The connection code that the NATS sink and ledger share |
+//! | `telemetry` | Logs, metrics, traces and outages |
+//! | `settings`, `json_text` | Checking a config section; JSON as it is written |
+//! | `outcome`, `event`, `clock`, `secret`, `disk`, `http_client`, `crash_point` | What everything shares |
 //!
-//! The library exists for the binary and its tests. Its API is not stable.
+//! The modules are private, so that the compiler reports code that nothing uses.
 
-pub mod admin;
-pub mod blob;
-pub mod capture;
-pub mod cli;
-pub mod config;
+mod admin;
+mod blob;
+mod capture;
+mod cli;
+mod clock;
+mod config;
 mod crash_point;
-pub mod diagnosis;
-pub mod disk;
-pub mod event;
-pub mod http_client;
-pub mod ingress;
-pub mod json_text;
-pub mod ledger;
-pub mod pipeline;
-pub mod pull;
-pub mod recovery;
-pub mod route;
-pub mod schema;
-pub mod secret;
-pub mod sender;
-pub mod server;
-pub mod settings;
-pub mod sink;
-pub mod source;
-pub mod spool;
-pub mod telemetry;
+mod dedupe;
+mod diagnosis;
+mod disk;
+mod drain;
+mod event;
+mod http_client;
+mod ingress;
+mod json_text;
+mod ledger;
+#[cfg(feature = "nats")]
+mod nats;
+mod outcome;
+mod pipeline;
+mod pull;
+mod quarantine;
+mod route;
+mod schema;
+mod secret;
+mod sender;
+mod server;
+mod settings;
+mod sink;
+mod source;
+mod spool;
+mod telemetry;
+
+pub use cli::main;
+
+/// What the tests, the simulation and the benchmark use. It is not a stable API.
+#[doc(hidden)]
+pub mod internals {
+    pub use crate::blob::BodyStore;
+    pub use crate::capture::{Capture, CaptureSettings};
+    pub use crate::clock::{Clock, now_ms, timestamp};
+    pub use crate::config::{Config, Loader};
+    pub use crate::dedupe::{DedupeSettings, Lease, LocalState, Memory, Record, State};
+    pub use crate::event::{Destination, Event, Facts, Key, KeySet, Message, Position, Received};
+    pub use crate::ledger::{Entries, Entry, Kind, LedgerSettings, Store, Stored, Swap};
+    pub use crate::outcome::Outcome;
+    pub use crate::pull::{Checkpoint, leader_entry};
+    pub use crate::quarantine::{Action, Filter, Order};
+    pub use crate::secret::Secret;
+    pub use crate::sender::catalogue::{Evidence, entries as catalogue};
+    pub use crate::sender::{Draft, Sender, SigningKey, find as find_sender};
+    pub use crate::server::{Change, Engine, Parts};
+    pub use crate::settings::{Secrets, crypto};
+    #[cfg(feature = "kafka")]
+    pub use crate::sink::kafka::msk_token;
+    pub use crate::sink::{
+        BusId, Confirmed, Destinations, Feed, Miss, PublishError, Quarantine, Search, Sink,
+    };
+    pub use crate::source::{Fetched, Sources};
+    pub use crate::spool::{Queue, Record as SpoolRecord, Spool, SpoolError, SpoolStatus, Ticket};
+    pub use crate::telemetry::Finding;
+    pub use crate::telemetry::metrics::Metrics;
+}

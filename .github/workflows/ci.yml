@@ -17,8 +17,10 @@ jobs:
       - uses: actions/checkout@v5
         with:
           persist-credentials: false
+          # The tests build the previous release from its commit.
+          fetch-depth: 0
       - uses: mamba-org/setup-micromamba@v2
-      - run: rustup default 1.95
+      - run: rustup default 1.100
       - run: sudo apt-get update
       - run: .ci/run
 

@@ -33,7 +33,7 @@ jobs:
       - uses: actions/checkout@v5
         with:
           persist-credentials: false
-      - run: rustup default 1.95
+      - run: rustup default 1.100
       - run: cargo build --release --locked --bin hookbus
       - run: |
           cp LICENSE target/release

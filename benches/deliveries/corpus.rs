@@ -135,7 +135,7 @@ pub struct Corpus(pub Vec<Example>);
 impl Corpus {
     /// A push with as many commits as make up `bytes`. It passes the example schemas.
     pub fn push_of(bytes: usize) -> Self {
-        let sample = hookbus::sender::find("github").unwrap().sample("push", "sample");
+        let sample = hookbus::internals::find_sender("github").unwrap().sample("push", "sample");
         let mut push: Value = serde_json::from_slice(&sample).unwrap();
         let commit = |number: usize| {
             serde_json::json!({

@@ -2,8 +2,7 @@
 
 use std::cell::RefCell;
 
-use hookbus::secret::Secret;
-use hookbus::sender::{self, Draft, Sender, SigningKey};
+use hookbus::internals::{Draft, Secret, Sender, SigningKey, find_sender};
 use serde_json::{Value, json};
 
 use crate::corpus::delivery_id;
@@ -21,7 +20,7 @@ pub struct Signer {
 impl Signer {
     /// Where the sender has a key pair, the secret is the private key, which both sides can use.
     pub fn new(name: &'static str, secret: &str) -> Self {
-        let sender = sender::find(name).unwrap();
+        let sender = find_sender(name).unwrap();
         Self { name, sender, secret: secret.into(), key: sender.key(&Secret::new(secret)).unwrap() }
     }
 

@@ -2,6 +2,7 @@
 
 mod guard;
 pub mod inspector;
+mod spool;
 
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -15,26 +16,47 @@ use axum::response::IntoResponse;
 use axum::routing::{get, post};
 use axum::{Json, Router};
 use http::{StatusCode, header};
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 use tokio::net::TcpListener;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
 
-use crate::event::now_ms;
+use crate::clock::now_ms;
+use crate::dedupe::Dedupe;
 use crate::ingress::Front;
-use crate::pipeline::Pipeline;
+use crate::ledger::Ledger;
+use crate::pipeline::{Pipeline, Scanner};
 use crate::pull;
-use crate::recovery::quarantine::{self, Order, Progress};
+use crate::quarantine::{Order, Progress, Releaser};
+use crate::sink::Bus;
 use crate::source::Sources;
-use crate::spool::LaneStatus;
+use crate::spool::Spool;
+use crate::telemetry::metrics::Metrics;
 use inspector::Inspector;
+pub use spool::{DrainOrder, SpoolReport};
 
 #[derive(Clone)]
 pub struct Admin {
     /// Where it listens.
     pub address: SocketAddr,
+    pub replica: u64,
     pub inspector: Arc<Inspector>,
-    pub pipeline: Arc<Pipeline>,
     pub front: Arc<Front>,
     pub sources: Arc<ArcSwap<Sources>>,
+    pub pipeline: Arc<Pipeline>,
+    pub dedupe: Arc<Dedupe>,
+    pub bus: Arc<Bus>,
+    pub ledger: Arc<Ledger>,
+    pub spool: Arc<dyn Spool>,
+    pub scanner: Arc<Scanner>,
+    pub metrics: Arc<Metrics>,
+    pub releaser: Releaser,
+    pub pull: Arc<pull::Services>,
+    pub take_over: spool::TakeOver,
+    /// A shutdown waits for these.
+    pub tasks: TaskTracker,
+    /// Cancelled once a background task has ended.
+    pub failed: CancellationToken,
     /// Two passes at once would each see only part of a RabbitMQ queue.
     pub quarantine_turn: Arc<tokio::sync::Mutex<()>>,
 }
@@ -42,35 +64,22 @@ pub struct Admin {
 impl Admin {
     async fn carry_out(&self, order: &Order, report: impl Fn(&Progress) -> bool) {
         let _turn = self.quarantine_turn.lock().await;
-        quarantine::carry_out(&self.pipeline, &self.sources.load_full(), order, report).await;
-    }
-}
-
-/// What waits in the spool, and what it waits for.
-#[derive(Debug, Default, Serialize, Deserialize)]
-pub struct SpoolReport {
-    pub lanes: Vec<LaneStatus>,
-    pub outage: Option<String>,
-}
-
-impl SpoolReport {
-    pub fn of(pipeline: &Pipeline) -> Self {
-        let outage = pipeline.check().err();
-        Self { lanes: pipeline.spool.status(), outage: outage.map(|outage| outage.to_string()) }
+        self.releaser.carry_out(order, report).await;
     }
 }
 
 pub async fn serve(admin: Admin, listener: TcpListener) {
     let api = Router::new()
-        .route("/spool", get(spool))
-        .route("/spool/drain", post(drain))
+        .route("/spool", get(spool::status))
+        .route("/spool/drain", post(spool::drain))
+        .route("/spool/discard", post(spool::discard))
         .route("/quarantine", post(quarantine))
         .route("/reconcile", post(reconcile))
         .route("/offered-secrets", get(offered_secrets))
         .layer(middleware::from_fn_with_state(admin.clone(), guard::token))
         .layer(middleware::from_fn_with_state(admin.clone(), guard::local_only));
     let router = Router::new()
-        .route("/healthz", get("ok\n"))
+        .route("/healthz", get(live))
         .route("/readyz", get(ready))
         .route("/metrics", get(metrics))
         .nest("/api", api)
@@ -83,37 +92,37 @@ pub async fn serve(admin: Admin, listener: TcpListener) {
     }
 }
 
+async fn live(State(admin): State<Admin>) -> (StatusCode, &'static str) {
+    match admin.failed.is_cancelled() {
+        true => (StatusCode::SERVICE_UNAVAILABLE, "a background task has failed\n"),
+        false => (StatusCode::OK, "ok\n"),
+    }
+}
+
 /// An absent broker or ledger does not count: that is just when the spool is needed.
 async fn ready(State(admin): State<Admin>) -> (StatusCode, &'static str) {
     if admin.front.leaving.load(Relaxed) {
         (StatusCode::SERVICE_UNAVAILABLE, "shutting down\n")
-    } else if !admin.pipeline.bus.has_tried() {
+    } else if !admin.bus.has_tried() {
         (StatusCode::SERVICE_UNAVAILABLE, "connecting to the broker\n")
     } else {
         (StatusCode::OK, "ready\n")
     }
 }
 
-async fn metrics(State(Admin { pipeline, .. }): State<Admin>) -> impl IntoResponse {
-    let (metrics, lanes) = (&pipeline.metrics, pipeline.spooled());
-    metrics.spool_limit_bytes.set(pipeline.spool.limit_bytes as i64);
-    metrics.spool_bytes.set(pipeline.spool.bytes() as i64);
-    metrics.spool_deliveries.set(lanes.iter().map(|lane| lane.records as i64).sum());
-    let age_ms = lanes.iter().map(|lane| now_ms().saturating_sub(lane.oldest_ms)).max();
+async fn metrics(State(Admin { metrics, spool, .. }): State<Admin>) -> impl IntoResponse {
+    let status = spool.status().await;
+    metrics.spool_limit_bytes.set(status.limit_bytes as i64);
+    metrics.spool_room_bytes.set(status.room_bytes as i64);
+    metrics.spool_bytes.set(status.bytes() as i64);
+    metrics.spool_deliveries.set(status.records() as i64);
+    metrics.spool_damaged_files.set(status.damaged_files as i64);
+    let age_ms = status.lanes.iter().map(|lane| now_ms().saturating_sub(lane.oldest_ms)).max();
     metrics.spool_age.set(age_ms.unwrap_or(0) as f64 / 1000.0);
     (
         [(header::CONTENT_TYPE, "application/openmetrics-text; version=1.0.0; charset=utf-8")],
         metrics.render(),
     )
-}
-
-async fn spool(State(admin): State<Admin>) -> Json<SpoolReport> {
-    Json(SpoolReport::of(&admin.pipeline))
-}
-
-async fn drain(State(admin): State<Admin>) -> Json<SpoolReport> {
-    admin.pipeline.spool.hurry();
-    Json(SpoolReport::of(&admin.pipeline))
 }
 
 /// An answer that is a line of JSON now and then, and what adds a line. That gives false once the
@@ -131,14 +140,14 @@ fn progress_lines<T: Serialize>(admin: &Admin) -> (Body, impl Fn(&T) -> bool + u
 
 async fn quarantine(State(admin): State<Admin>, Json(order): Json<Order>) -> Body {
     let (answer, report) = progress_lines(&admin);
-    admin.pipeline.unfinished.clone().spawn(async move { admin.carry_out(&order, report).await });
+    admin.tasks.clone().spawn(async move { admin.carry_out(&order, report).await });
     answer
 }
 
 async fn reconcile(State(admin): State<Admin>, Json(order): Json<pull::Order>) -> Body {
     let (answer, report) = progress_lines(&admin);
-    admin.pipeline.unfinished.clone().spawn(async move {
-        pull::carry_out(&admin.pipeline, &admin.sources, &order, report).await;
+    admin.tasks.clone().spawn(async move {
+        pull::carry_out(&admin.pull, &order, report).await;
     });
     answer
 }

@@ -10,8 +10,8 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 
 use tokio::time::Instant;
 
-use crate::source::Delivery;
-use crate::telemetry::{Outcome, Report};
+use crate::outcome::{Outcome, Report};
+use crate::source::{Delivery, Source};
 pub use head::FlatHead;
 pub use record::{Handled, Record, Times};
 use ring::Ring;
@@ -141,12 +141,13 @@ impl Capture {
     /// For an event from a sender's API or socket, once it has its outcome.
     pub fn keep_pulled(
         self: &Arc<Self>,
+        source: &Source,
         delivery: &Arc<Delivery>,
         report: &Report,
         started: Instant,
     ) {
         if self.is_on() {
-            self.keep(Record::of_pulled(delivery.clone(), report.clone(), started));
+            self.keep(Record::of_pulled(source, delivery.clone(), report.clone(), started));
         }
     }
 

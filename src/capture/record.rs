@@ -10,9 +10,9 @@ use tokio::time::Instant;
 
 use super::FlatHead;
 use crate::event::Event;
+use crate::outcome::{Outcome, Rejection, Report};
 use crate::sender::Sender;
-use crate::source::{Delivery, Verdict};
-use crate::telemetry::{Outcome, Rejection, Report};
+use crate::source::{Delivery, Source, Verdict};
 
 /// A header's place in its list, and its allocation's overhead.
 const BYTES_PER_HEADER: usize = 64;
@@ -70,8 +70,13 @@ fn offset_in(whole: &Bytes, part: &Bytes) -> Option<usize> {
 }
 
 impl Record {
-    pub(super) fn of_pulled(delivery: Arc<Delivery>, report: Report, started: Instant) -> Self {
-        let (source, event) = (delivery.source(), delivery.event());
+    pub(super) fn of_pulled(
+        source: &Source,
+        delivery: Arc<Delivery>,
+        report: Report,
+        started: Instant,
+    ) -> Self {
+        let event = delivery.event();
         Self {
             source: source.name.clone(),
             sender: source.sender,

@@ -70,7 +70,7 @@ impl<T> Ring<T> {
             let next = self.next.load(SeqCst);
             let first = |oldest: u64| oldest.max(next.saturating_sub(SLOTS));
             let advance = |oldest| (oldest < next).then(|| first(oldest) + 1);
-            let Ok(oldest) = self.oldest.fetch_update(SeqCst, SeqCst, advance) else { return };
+            let Ok(oldest) = self.oldest.try_update(SeqCst, SeqCst, advance) else { return };
             self.remove(first(oldest));
         }
     }

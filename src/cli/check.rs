@@ -1,10 +1,11 @@
 use anyhow::ensure;
+use bytesize::ByteSize;
 
 use super::{ConfigOption, say, url_of};
 use crate::config::Settings;
 use crate::ledger::{LedgerKind, LedgerSettings};
 use crate::settings::Secrets;
-use crate::sink::SinkSettings;
+use crate::sink::{Sink, SinkSettings};
 use crate::telemetry::Finding;
 
 #[derive(clap::Args)]
@@ -40,8 +41,9 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
             ways.into_iter().flatten().collect::<Vec<_>>().join(" and ")
         );
     }
+    let sink = SinkSettings { dry_run: true, ..settings.sink.clone() }.open();
     if options.connect {
-        let findings = inspect(&settings).await;
+        let findings = inspect(&settings, &*sink).await;
         for finding in &findings {
             say!("{}: {}", if finding.blocks { "error" } else { "warning" }, finding.message);
         }
@@ -50,15 +52,22 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
             "deliveries would wait in the spool until the errors above are mended"
         );
     }
+    let (largest, fits) = (settings.sink.max_body_bytes, sink.inline_limit_bytes());
+    if largest > fits && settings.bodies.is_none() && sink.body_store().is_none() {
+        say!(
+            "warning: bodies of up to {} are accepted, but the broker takes {}, so a larger one would stay in the spool; set `bodies.url`",
+            ByteSize(largest as u64),
+            ByteSize(fits as u64)
+        );
+    }
     say!("{} is ok", loader.path.display());
     Ok(())
 }
 
-async fn inspect(settings: &Settings) -> Vec<Finding> {
+async fn inspect(settings: &Settings, sink: &dyn Sink) -> Vec<Finding> {
     let or_error = |findings: anyhow::Result<_>| {
         findings.unwrap_or_else(|error| vec![Finding::blocking(format!("{error:#}"))])
     };
-    let sink = SinkSettings { dry_run: true, ..settings.sink.clone() }.open();
     let destinations = settings.sources.destinations();
     let mut findings = or_error(
         async {

@@ -81,7 +81,7 @@ enum Command {
     Schema(schema::Command),
     /// Describe the destinations, headers and schemas of a config as an AsyncAPI 3 document
     Asyncapi(asyncapi::Options),
-    /// See or publish the deliveries that wait on disk
+    /// See, publish or discard the deliveries that wait on disk
     #[command(subcommand)]
     Spool(spool::Command),
     /// See, release or discard the deliveries that failed their schema

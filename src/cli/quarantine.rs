@@ -9,9 +9,8 @@ use crate::config::Settings;
 use crate::disk::InUse;
 use crate::event::Received;
 use crate::event::text::printable;
-use crate::recovery::census::{Census, Group, Tally};
-use crate::recovery::quarantine::{self, Action, Filter, Order, Progress};
-use crate::server::Engine;
+use crate::quarantine::{Action, Census, Filter, Group, Listing, Order, Progress, Tally};
+use crate::server::Node;
 use crate::settings::Secrets;
 use crate::sink::{Reader, encode_line};
 
@@ -73,7 +72,6 @@ pub struct Selection {
 impl Selection {
     fn load(&self) -> anyhow::Result<(Settings, Reader)> {
         let settings = self.config.load(Secrets::Services)?;
-        self.filter.source.as_deref().map(|name| source_named(&settings, name)).transpose()?;
         let reader = Reader::new(&settings.sink, settings.bodies.as_ref())?;
         Ok((settings, reader))
     }
@@ -85,13 +83,18 @@ impl Selection {
         reader: &Reader,
         mut visit: impl AsyncFnMut(Received) -> anyhow::Result<bool>,
     ) -> anyhow::Result<()> {
-        let mut held = reader.quarantine(&settings.sources.destinations()).await?;
-        while let Some((_, message)) = held.next().await? {
-            if self.filter.matches(&message) && !visit(message).await? {
+        let held = reader.quarantine(&settings.sources.destinations()).await?;
+        let (mut held, mut has_matched) = (Listing::new(held, &self.filter), false);
+        while let Some(message) = held.next().await? {
+            has_matched = true;
+            if !visit(message).await? {
                 break;
             }
         }
-        held.close().await
+        held.close().await?;
+        // A source that has been removed may still have messages, so only a miss shows a typo.
+        let name = self.filter.source.as_deref().filter(|_| !has_matched);
+        name.map(|name| source_named(settings, name)).transpose().map(drop)
     }
 }
 
@@ -173,7 +176,8 @@ async fn change(selection: Selection, action: Action, dry_run: bool) -> anyhow::
     let (settings, reader) = selection.load()?;
     require_ledger(&settings)?;
     let mut total = 0;
-    if std::io::stderr().is_terminal() {
+    let is_unknown = |name: &String| settings.sources.named(name).is_none();
+    if std::io::stderr().is_terminal() || selection.filter.source.as_ref().is_some_and(is_unknown) {
         let count = async |_| {
             total += 1;
             Ok(true)
@@ -183,14 +187,14 @@ async fn change(selection: Selection, action: Action, dry_run: bool) -> anyhow::
     let (order, latest) =
         (Order { action, filter: selection.filter, dry_run }, Mutex::new(Progress::default()));
     let report = |progress: &Progress| {
-        draw_bar(progress, total);
+        draw_bar(progress, if std::io::stderr().is_terminal() { total } else { 0 });
         *latest.lock() = progress.clone();
         true
     };
-    match Engine::for_command(&settings, dry_run).await {
+    match Node::for_command(&settings, dry_run).await {
         Ok(engine) => {
-            quarantine::carry_out(&engine.pipeline, &settings.sources, &order, report).await;
-            engine.stop(Duration::from_secs(5)).await;
+            engine.releaser().carry_out(&order, report).await;
+            engine.stop(Duration::from_secs(5)).await?;
         }
         Err(error) if error.is::<InUse>() => {
             follow_server(&settings, "quarantine", &order, report).await?

@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 
 use super::{ConfigOption, follow_server, require_ledger, say, source_named};
 use crate::pull::{self, Order, Tally};
-use crate::server::Engine;
+use crate::server::Node;
 use crate::settings::{Period, Secrets};
 use crate::telemetry::log::{self, Format};
 
@@ -60,9 +60,9 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
         let settings = options.config.load(Secrets::ToReconcile(order.source.clone()))?;
         require_ledger(&settings)?;
         let _logger = log::start(Format::Text, tracing::Level::WARN, std::io::stderr());
-        let engine = Engine::for_command(&settings, order.dry_run).await?;
-        pull::carry_out(&engine.pipeline, &engine.sources, &order, report).await;
-        engine.stop(Duration::from_secs(if order.dry_run { 0 } else { 5 })).await;
+        let engine = Node::for_command(&settings, order.dry_run).await?;
+        pull::carry_out(&engine.pull_services(), &order, report).await;
+        engine.stop(Duration::from_secs(if order.dry_run { 0 } else { 5 })).await?;
     }
     let tally = latest.into_inner();
     if options.json {

@@ -3,16 +3,19 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, bail, ensure};
 use bytesize::ByteSize;
+use parking_lot::Mutex;
 
-use super::{ConfigOption, ask_server, say};
-use crate::admin::SpoolReport;
+use super::{ConfigOption, ask_server, follow_server, say};
+use crate::admin::{DrainOrder, SpoolReport};
+use crate::clock::{now_ms, timestamp};
 use crate::config::Settings;
 use crate::disk::InUse;
-use crate::event::now_ms;
-use crate::pipeline::NOTES_LANE;
-use crate::server::Engine;
-use crate::settings::{Period, Secrets};
-use crate::spool::Spool;
+use crate::drain::discard::{self, Discarded, Filter};
+use crate::ledger::LedgerKind;
+use crate::server::{Node, Volume};
+use crate::settings::{Period, Secrets, Size};
+use crate::sink::SinkKind;
+use crate::spool::DiskSpool;
 use crate::telemetry::log::{self, Format};
 
 #[derive(clap::Subcommand)]
@@ -30,9 +33,58 @@ pub enum Command {
         #[command(flatten)]
         place: Place,
         /// Give up when nothing has left the spool for this long
-        #[arg(long, value_name = "DURATION", default_value = "90s", value_parser = |text: &str| Period::try_from(text.to_owned()))]
+        #[arg(long, value_name = "DURATION", default_value = "90s", value_parser = period)]
         patience: Period,
     },
+    /// Remove waiting deliveries for good, such as those that can never be published
+    Discard {
+        #[command(flatten)]
+        place: Place,
+        #[command(flatten)]
+        selection: Selection,
+        /// Everything, when no filter is given
+        #[arg(long)]
+        all: bool,
+        /// Say what would happen, and change nothing
+        #[arg(long)]
+        dry_run: bool,
+    },
+}
+
+#[derive(clap::Args)]
+pub struct Selection {
+    /// Only this source's
+    #[arg(long)]
+    source: Option<String>,
+    /// Only this event type, without the sender's name. * stands for any text
+    #[arg(long = "type", value_name = "TYPE")]
+    types: Vec<String>,
+    /// Only this delivery ID
+    #[arg(long = "id", value_name = "ID")]
+    ids: Vec<String>,
+    /// Only those whose body is larger than this, such as 16MiB
+    #[arg(long, value_name = "SIZE", value_parser = |text: &str| Size::try_from(text.to_owned()))]
+    larger_than: Option<Size>,
+    /// Only those that were received longer ago than this, such as 7d
+    #[arg(long, value_name = "DURATION", value_parser = period)]
+    older_than: Option<Period>,
+}
+
+fn period(text: &str) -> Result<Period, <Period as TryFrom<String>>::Error> {
+    Period::try_from(text.to_owned())
+}
+
+impl Selection {
+    fn into_filter(self) -> Filter {
+        let before = |age: Period| timestamp(now_ms().saturating_sub(age.0.as_millis() as u64));
+        Filter {
+            source: self.source,
+            types: self.types,
+            ids: self.ids,
+            larger_than: self.larger_than.map(Size::bytes),
+            received_before: self.older_than.map(before),
+        }
+    }
 }
 
 #[derive(clap::Args)]
@@ -45,7 +97,9 @@ pub struct Place {
 }
 
 pub async fn run(command: Command) -> anyhow::Result<()> {
-    let (Command::Status { place, .. } | Command::Drain { place, .. }) = &command;
+    let (Command::Status { place, .. }
+    | Command::Drain { place, .. }
+    | Command::Discard { place, .. }) = &command;
     if let Some(data_dir) = &place.data_dir {
         ensure!(
             data_dir.join("spool").is_dir(),
@@ -56,6 +110,14 @@ pub async fn run(command: Command) -> anyhow::Result<()> {
     match command {
         Command::Status { place, json } => status(place, json).await,
         Command::Drain { place, patience } => drain(place, patience.0).await,
+        Command::Discard { place, selection, all, dry_run } => {
+            let filter = selection.into_filter();
+            ensure!(
+                all || dry_run || filter != Filter::default(),
+                "this cannot be undone; give a filter such as --source or --id, or --all"
+            );
+            discard(place, discard::Order { filter, dry_run }).await
+        }
     }
 }
 
@@ -73,8 +135,8 @@ async fn status(place: Place, json: bool) -> anyhow::Result<()> {
     let report = match from_server {
         Some(report) => report,
         None => SpoolReport {
-            lanes: Spool::inspect(&data_dir).context("cannot read the spool")?,
-            outage: None,
+            status: DiskSpool::inspect(&data_dir).context("cannot read the spool")?,
+            ..SpoolReport::default()
         },
     };
     if json {
@@ -87,30 +149,96 @@ async fn status(place: Place, json: bool) -> anyhow::Result<()> {
 
 async fn drain(place: Place, patience: Duration) -> anyhow::Result<()> {
     let mut loader = place.config.loader(Secrets::Services);
-    loader.data_dir = place.data_dir;
-    let settings = loader.load()?;
+    let mut settings = loader.load()?;
+    let is_own =
+        |other: &PathBuf| other.canonicalize().ok() == settings.data_dir.canonicalize().ok();
+    let mut other =
+        place.data_dir.filter(|other| !is_own(other)).map(std::path::absolute).transpose()?;
+    if let Some(volume) = other.as_ref().filter(|volume| crate::disk::is_in_use(volume)) {
+        let report = SpoolReport { status: DiskSpool::inspect(volume)?, ..SpoolReport::default() };
+        bail!(
+            "a server is using {}, and drains it by itself:\n{}",
+            volume.display(),
+            describe(&report)
+        );
+    }
+    // Where nothing but the spool is local, the config's own folder need not exist on this host.
+    let is_shared =
+        settings.sink.kind != SinkKind::File && settings.ledger.kind != LedgerKind::Embedded;
+    if let Some(volume) = other.take_if(|volume| is_shared && !volume.join("ledger").exists()) {
+        loader.data_dir = Some(volume);
+        settings = loader.load()?;
+    }
     let _logger = log::start(Format::Text, tracing::Level::WARN, std::io::stderr());
-    match Engine::start(&settings, loader.metrics).await {
-        Ok(engine) => {
-            let drained =
-                until_empty(patience, async || Ok(SpoolReport::of(&engine.pipeline))).await;
-            engine.stop(Duration::from_secs(if drained.is_ok() { 5 } else { 0 })).await;
-            drained
-        }
-        Err(error) if error.is::<InUse>() => {
-            ask_server(&settings, "spool/drain", Some(&().into())).await?;
-            let look = async || {
-                let mut report = ask(&settings).await?;
-                // The server at that address may not be the one that holds this folder.
-                if report.lanes.is_empty() {
-                    report.lanes = Spool::inspect(&settings.data_dir)?;
+    match Node::start(&settings, loader.metrics).await {
+        Ok(node) => {
+            let drained = async {
+                if let Some(volume) = &other {
+                    node.take_over(volume).await.context(NOT_ALL_MOVED)?;
                 }
-                Ok(report)
+                until_empty(patience, async || Ok(node.spool_report().await)).await
             };
-            until_empty(patience, look).await
+            let drained = drained.await;
+            let stopped = node.stop(Duration::from_secs(if drained.is_ok() { 5 } else { 0 })).await;
+            drained.and(stopped)
         }
+        Err(error) if error.is::<InUse>() => drain_through_server(&settings, other, patience).await,
         Err(error) => Err(error),
     }
+}
+
+const NOT_ALL_MOVED: &str =
+    "not everything has left that folder; nothing is lost, so run this again";
+
+async fn drain_through_server(
+    settings: &Settings,
+    data_dir: Option<PathBuf>,
+    patience: Duration,
+) -> anyhow::Result<()> {
+    let failure = Mutex::new(Some("the server went away".to_owned()));
+    let report = |cause: &Option<String>| {
+        failure.lock().clone_from(cause);
+        true
+    };
+    follow_server(settings, "spool/drain", &DrainOrder { data_dir }, report).await?;
+    if let Some(cause) = failure.into_inner() {
+        bail!("{NOT_ALL_MOVED}: {cause}");
+    }
+    let look = async || {
+        let mut report = ask(settings).await?;
+        // The server at that address may not be the one that holds this folder.
+        if report.status.lanes.is_empty() {
+            report.status = DiskSpool::inspect(&settings.data_dir)?;
+        }
+        Ok(report)
+    };
+    until_empty(patience, look).await
+}
+
+async fn discard(place: Place, order: discard::Order) -> anyhow::Result<()> {
+    let settings = place.config.load(Secrets::None)?;
+    let data_dir = place.data_dir.as_ref().unwrap_or(&settings.data_dir);
+    let discarded = match Volume::open(data_dir, &settings.config.spool) {
+        Ok(volume) => discard::carry_out(&*volume.spool, &order).await,
+        Err(error) if error.is::<InUse>() && place.data_dir.is_none() => {
+            let latest = Mutex::new(Discarded::default());
+            let report = |discarded: &Discarded| {
+                latest.lock().clone_from(discarded);
+                true
+            };
+            follow_server(&settings, "spool/discard", &order, report).await?;
+            latest.into_inner()
+        }
+        Err(error) => return Err(error),
+    };
+    let total: usize = discarded.counts.values().flat_map(|by_type| by_type.values()).sum();
+    say!("{total} {}discarded.", if order.dry_run { "would be " } else { "" });
+    for (source, by_type) in &discarded.counts {
+        by_type.iter().for_each(|(event_type, count)| say!("{count:>8} × {source}  {event_type}"));
+    }
+    let cause =
+        discarded.error.as_deref().or((!discarded.finished).then_some("the server went away"));
+    cause.map_or(Ok(()), |cause| bail!("it did not finish, and is safe to run again: {cause}"))
 }
 
 async fn until_empty(
@@ -120,7 +248,7 @@ async fn until_empty(
     let (mut fewest, mut progressed, mut shown) = (usize::MAX, Instant::now(), Instant::now());
     loop {
         let report = look().await?;
-        let left = report.lanes.iter().map(|lane| lane.records).sum();
+        let left = report.status.records() + report.notes as usize;
         if left == 0 {
             say!("{}", describe(&report));
             return Ok(());
@@ -146,21 +274,28 @@ async fn ask(settings: &Settings) -> anyhow::Result<SpoolReport> {
 
 fn describe(report: &SpoolReport) -> String {
     let mut lines = Vec::new();
-    for lane in &report.lanes {
+    for lane in &report.status.lanes {
         let age = humantime::format_duration(Duration::from_secs(
             now_ms().saturating_sub(lane.oldest_ms) / 1000,
         ));
-        let name = if lane.lane == NOTES_LANE { "entries for the ledger" } else { &lane.lane };
         lines.push(format!(
-            "{name}: {} waiting, {}, the oldest for {age}",
+            "{}: {} waiting, {}, the oldest for {age}",
+            lane.lane,
             lane.records,
             ByteSize(lane.bytes)
         ));
         lines.extend(lane.last_failure.as_ref().map(|cause| format!("  last failure: {cause}")));
     }
-    if lines.is_empty() {
-        return "The spool is empty.".into();
+    if report.notes > 0 {
+        lines.push(format!("entries for the ledger: {} waiting", report.notes));
     }
-    lines.extend(report.outage.clone());
+    if lines.is_empty() {
+        lines.push("The spool is empty.".into());
+    } else {
+        lines.extend(report.outage.clone());
+    }
+    if report.status.damaged_files > 0 {
+        lines.push(format!("files kept as *.damaged: {}", report.status.damaged_files));
+    }
     lines.join("\n")
 }

@@ -2,8 +2,8 @@
 
 use super::{Case, Cause, Diagnosis, specimen};
 use crate::event::text::printable;
+use crate::outcome::Rejection;
 use crate::sender::{Sender, catalogue};
-use crate::telemetry::Rejection;
 
 impl Case<'_> {
     /// For a signature that is missing or unreadable.

@@ -16,9 +16,9 @@ use jiff::Timestamp;
 use serde::Serialize;
 use tokio::runtime::Handle;
 
+use crate::outcome::Rejection;
 use crate::sender::Head;
 use crate::source::{Source, Sources};
-use crate::telemetry::Rejection;
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize)]
 #[serde(rename_all = "snake_case")]

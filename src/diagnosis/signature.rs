@@ -4,10 +4,10 @@ use jiff::Timestamp;
 
 use super::{Case, Cause, Diagnosis, encodings};
 use crate::event::text::printable;
+use crate::outcome::Rejection;
 use crate::sender::fetch::Location;
 use crate::sender::{Head, Keys};
 use crate::source::{SecretConfig, Source};
-use crate::telemetry::Rejection;
 
 /// Expired keys too, and those that this process has not loaded.
 fn try_every_key<T>(source: &Source, attempt: impl Fn(Keys<'_>) -> Option<T>) -> Option<T> {

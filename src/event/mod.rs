@@ -57,8 +57,3 @@ impl Event {
         Key::of_delivery(&self.source, &self.id)
     }
 }
-
-/// Milliseconds since the epoch: how the ledger and the spool store a moment.
-pub fn now_ms() -> u64 {
-    u64::try_from(Timestamp::now().as_millisecond()).unwrap_or(0)
-}

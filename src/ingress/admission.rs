@@ -10,9 +10,9 @@ use tokio::task::spawn_blocking;
 use tokio::time::{Instant, timeout_at};
 
 use super::{Front, Visit};
+use crate::outcome::Rejection;
 use crate::sender::{GZIP, Reply};
 use crate::source::{Admitted, Arrival, Delivery};
-use crate::telemetry::Rejection;
 
 const UNVERIFIED_INFLATED_BYTES: usize = 1 << 20;
 
@@ -127,7 +127,7 @@ impl Admission<'_> {
         work: impl FnOnce(&Visit) -> Result<T, Rejection> + Send + 'static,
     ) -> Result<T, Ended> {
         let own = self.visit.clone();
-        let done = self.front.pipeline.scanner.run(bytes, move || work(&own)).await;
+        let done = self.front.services.scanner.run(bytes, move || work(&own)).await;
         Ok(done.map_err(anyhow::Error::from)??)
     }
 }

@@ -8,9 +8,9 @@ use http::{HeaderName, HeaderValue, StatusCode};
 use http_body_util::Full;
 
 use crate::event::Event;
+use crate::outcome::{Outcome, Rejection, Report};
 use crate::sender::Reply;
 use crate::source::Source;
-use crate::telemetry::{Outcome, Rejection, Report};
 
 pub type Response = http::Response<Full<Bytes>>;
 

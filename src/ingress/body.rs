@@ -14,12 +14,11 @@ use hyper::body::{Body, Incoming};
 use tokio::io::AsyncWriteExt;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::task::spawn_blocking;
-use tokio::time::{Instant, sleep_until};
 
 use super::LimitsConfig;
 use super::connections::{Connection, Connections};
+use crate::outcome::Rejection;
 use crate::sender::Reply;
-use crate::telemetry::Rejection;
 
 const SMALL_BYTES: usize = 1 << 20;
 
@@ -201,7 +200,11 @@ impl Bodies {
     }
 
     /// The body, and whether the budget has room for it to wait for the broker.
-    pub async fn load(&self, upload: Upload, deadline: Instant) -> io::Result<(Bytes, bool)> {
+    pub async fn load(
+        &self,
+        upload: Upload,
+        deadline: impl Future<Output = ()>,
+    ) -> io::Result<(Bytes, bool)> {
         let (bytes, share, may_wait) = match upload {
             Upload::InMemory(bytes) => {
                 let share = self.small.try_take(bytes.len());
@@ -214,7 +217,7 @@ impl Bodies {
                 let (share, may_wait) = tokio::select! {
                     biased;
                     share = part.take(length) => (share, true),
-                    share = sleep_until(deadline).then(|()| self.overdue.take(length)) => (share, false),
+                    share = deadline.then(|()| self.overdue.take(length)) => (share, false),
                 };
                 let file = file.into_std().await;
                 (

@@ -43,7 +43,7 @@ pub fn reachable(mut address: SocketAddr) -> SocketAddr {
     address
 }
 
-/// Returns once `stop` has come. Requests that are under way then finish as `unfinished` work.
+/// Returns once `stop` has come. Requests that are under way then are left to finish.
 pub async fn serve(front: Arc<Front>, listener: TcpListener, stop: impl Future<Output = ()>) {
     tokio::select! {
         () = accept(&front, &listener) => {}
@@ -87,7 +87,7 @@ fn start(front: &Arc<Front>, stream: TcpStream, peer: SocketAddr) {
     let listing = front.connections.list(peer.ip());
     let (connection, tls, own_front) =
         (listing.connection.clone(), front.settings.load().tls.clone(), front.clone());
-    let task = front.pipeline.unfinished.spawn(async move {
+    let task = front.services.shutdown.tasks().spawn(async move {
         match tls {
             None => converse(&own_front, &listing.connection, stream).await,
             Some(tls) => {

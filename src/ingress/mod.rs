@@ -21,11 +21,13 @@ use hyper::body::Incoming;
 use jiff::Timestamp;
 use tokio::time::{Instant, timeout_at};
 
-use crate::pipeline::{Pipeline, RunToEnd};
+use crate::capture::Capture;
+use crate::outcome::{Outcome, Rejection, Report};
+use crate::pipeline::{Pipeline, RunToEnd, Scanner, Shutdown};
 use crate::sender::MAX_PROBE_BYTES;
 use crate::source::{Delivery, Network, Sources, Verdict};
+use crate::telemetry::metrics::Metrics;
 use crate::telemetry::traces::Tracer;
-use crate::telemetry::{Outcome, Rejection, Report};
 use admission::{Admission, Ended};
 use answer::{Answer, Response};
 use body::{Bodies, Unread, Upload};
@@ -42,9 +44,17 @@ pub struct FrontSettings {
     pub tls: Option<Arc<rustls::ServerConfig>>,
 }
 
+/// What the front needs from the rest of hookbus.
+pub struct Services {
+    pub pipeline: Arc<Pipeline>,
+    pub sources: Arc<ArcSwap<Sources>>,
+    pub scanner: Arc<Scanner>,
+    pub capture: Arc<Capture>,
+    pub shutdown: Arc<Shutdown>,
+}
+
 pub struct Front {
-    pipeline: Arc<Pipeline>,
-    sources: Arc<ArcSwap<Sources>>,
+    services: Services,
     pub settings: ArcSwap<FrontSettings>,
     limits: LimitsConfig,
     connections: Arc<Connections>,
@@ -57,16 +67,15 @@ pub struct Front {
 
 impl Front {
     pub fn new(
-        pipeline: Arc<Pipeline>,
-        sources: Arc<ArcSwap<Sources>>,
+        services: Services,
         settings: FrontSettings,
         limits: LimitsConfig,
+        metrics: Arc<Metrics>,
     ) -> Arc<Self> {
-        let connections = Connections::new(limits.clone(), pipeline.metrics.clone());
+        let connections = Connections::new(limits.clone(), metrics);
         let bodies = Bodies::new(&limits, connections.clone());
         Arc::new(Self {
-            pipeline,
-            sources,
+            services,
             settings: ArcSwap::from_pointee(settings),
             limits,
             connections,
@@ -88,7 +97,7 @@ impl Front {
         request: Request<Incoming>,
     ) -> Response {
         let (parts, body) = request.into_parts();
-        let Some(source) = self.sources.load().at(parts.uri.path()).cloned() else {
+        let Some(source) = self.services.sources.load().at(parts.uri.path()).cloned() else {
             return answer::with_status(
                 StatusCode::NOT_FOUND,
                 Bytes::from_static(b"no such source\n"),
@@ -172,7 +181,7 @@ impl Front {
         // that used it all up still gets a try at the broker.
         let confirm_by = (visit.started + patience * 7 / 10).max(now + patience / 10);
         let handling = RunToEnd::new(
-            &self.pipeline.unfinished,
+            self.services.shutdown.tasks(),
             self.clone().handle(visit.clone(), upload, now, confirm_by),
         );
         timeout_at(confirm_by + patience / 5, handling).await.unwrap_or_else(|_| {
@@ -191,7 +200,9 @@ impl Front {
         read_at: Instant,
         confirm_by: Instant,
     ) -> Answer {
-        let (body, may_wait) = match self.bodies.load(upload, confirm_by).await {
+        let (_unkept, shutdown) = (self.services.shutdown.until_kept(), &self.services.shutdown);
+        let (body, may_wait) = match self.bodies.load(upload, shutdown.time_is_up(confirm_by)).await
+        {
             Ok(loaded) => loaded,
             Err(error) => {
                 let cause = format!("cannot read the body back: {error}");
@@ -199,7 +210,7 @@ impl Front {
             }
         };
         let mut trail = Trail { body_bytes: Some(body.len()), ..Trail::default() };
-        trail.body = self.pipeline.capture.keeps_bodies().then(|| body.clone());
+        trail.body = self.services.capture.keeps_bodies().then(|| body.clone());
         trail.times.read = Some(read_at);
         let admission = Admission { front: &self, visit: &visit, deadline: confirm_by };
         let (mut deliveries, verified_at) = match admission.run(body).await {
@@ -236,9 +247,9 @@ impl Front {
         deadline: Option<Instant>,
     ) -> (Arc<Delivery>, Report) {
         let report = match deadline {
-            Some(deadline) => self.pipeline.submit(&delivery, deadline).await,
+            Some(deadline) => self.services.pipeline.submit(&delivery, deadline).await,
             None if *delivery.verdict() == Verdict::Ignore => Outcome::Ignored.into(),
-            None => self.pipeline.keep(&delivery, "`limits.memory` is used up").await,
+            None => self.services.pipeline.keep(&delivery, "`limits.memory` is used up").await,
         };
         (delivery, report)
     }

@@ -11,9 +11,9 @@ use tokio::time::Instant;
 use super::Front;
 use super::answer::Answer;
 use crate::capture::{FlatHead, Handled, Record, Times};
+use crate::outcome::{Outcome, Report};
 use crate::sender::Head;
 use crate::source::{Delivery, Source};
-use crate::telemetry::{Outcome, Report};
 
 pub struct Visit {
     pub source: Arc<Source>,
@@ -55,9 +55,9 @@ impl Visit {
     ) -> Answer {
         let (report, now) = (Report { cause, ..answer.outcome().into() }, Instant::now());
         answer.account(&self.source, None, &report, now - self.started);
-        if front.pipeline.capture.is_on() {
+        if front.services.capture.is_on() {
             let record = Record { cause: report.cause, ..self.record(&answer, trail, now) };
-            front.pipeline.capture.keep(record);
+            front.services.capture.keep(record);
         }
         answer
     }
@@ -80,8 +80,8 @@ impl Visit {
                 answer.status(&self.source).as_u16(),
             );
         }
-        if front.pipeline.capture.is_on() {
-            front.pipeline.capture.keep(Record {
+        if front.services.capture.is_on() {
+            front.services.capture.keep(Record {
                 delivery_count: reports.len(),
                 deliveries: reports
                     .into_iter()

@@ -1,15 +1,13 @@
-//! Remembers which deliveries are on the bus, and who is putting one there now. Replicas also
-//! keep their pollers' seats and checkpoints here.
+//! What replicas share: a compare-and-set map whose entries expire.
 //!
-//! A [`Store`] is only a compare-and-set map with expiry. What the entries mean is in [`Ledger`].
+//! A [`Store`] is plain storage. What an entry means is up to the module that writes it.
 
-mod claims;
+mod client;
 mod config;
 mod embedded;
 mod entry;
 #[cfg(feature = "nats")]
 mod nats;
-mod polling;
 #[cfg(feature = "redis")]
 mod redis;
 
@@ -17,18 +15,30 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use bytes::Bytes;
+use futures_util::stream::BoxStream;
 
 use crate::event::Key;
 use crate::telemetry::Finding;
 
-pub use claims::{Claim, Claimed, Ledger};
+pub use client::Ledger;
 pub use config::{LedgerConfig, LedgerKind, LedgerSettings};
-pub use entry::{Checkpoint, Entry, Lease, State};
+pub use embedded::Embedded;
+pub use entry::{Entry, Kind, get_text, put_text};
+
+pub type Entries<'a> = BoxStream<'a, anyhow::Result<(Key, Stored)>>;
 
 #[async_trait]
 pub trait Store: Send + Sync {
     /// Connects or opens if need be, and inspects the store's durability.
+    ///
+    /// A store that notices that it has been emptied refuses writes until it is prepared again.
     async fn prepare(&self) -> anyhow::Result<Vec<Finding>>;
+
+    /// As of the last [`Self::prepare`]. It changes when a part of the store has been emptied, and
+    /// is constant for a store that can only be emptied whole.
+    fn generation(&self) -> u64 {
+        0
+    }
 
     async fn get(&self, key: Key) -> anyhow::Result<Option<Stored>>;
 
@@ -36,9 +46,12 @@ pub trait Store: Send + Sync {
     async fn swap(&self, key: Key, expected: Option<&Stored>, entry: Entry)
     -> anyhow::Result<Swap>;
 
-    /// Pending entries: at least all that were claimed more than a lease ago, or by an earlier
-    /// process of this replica.
+    /// Claims: at least all that were made more than a lease ago, or by an earlier process of this
+    /// replica.
     async fn pending(&self) -> anyhow::Result<Vec<(Key, Stored)>>;
+
+    /// Every entry, in no order. One that changes meanwhile may come twice, or as it was before.
+    fn entries(&self) -> Entries<'_>;
 
     /// Tries each right that hookbus needs, in ways that store nothing.
     async fn missing_permissions(&self) -> anyhow::Result<Vec<Finding>> {
@@ -65,21 +78,17 @@ pub trait Store: Send + Sync {
 #[derive(Debug, Clone, PartialEq)]
 pub struct Stored {
     pub entry: Entry,
-    bytes: Bytes,
-    revision: u64,
+    /// Zero in a store that compares the entries themselves.
+    pub revision: u64,
 }
 
 impl Stored {
-    fn new(entry: Entry) -> Self {
-        Self { bytes: entry.encode().into(), entry, revision: 0 }
+    pub fn new(entry: Entry) -> Self {
+        Self { entry, revision: 0 }
     }
 
-    fn copy_of(bytes: &[u8]) -> anyhow::Result<Self> {
-        Self::decode(Bytes::copy_from_slice(bytes), 0)
-    }
-
-    fn decode(bytes: Bytes, revision: u64) -> anyhow::Result<Self> {
-        Ok(Self { entry: Entry::decode(&bytes)?, bytes, revision })
+    fn copy_of(bytes: &[u8]) -> Self {
+        Self::new(Entry::from_bytes(Bytes::copy_from_slice(bytes)))
     }
 }
 
@@ -95,7 +104,7 @@ impl LedgerSettings {
     #[cfg_attr(not(feature = "nats"), allow(unused_variables))]
     pub fn open(&self, replica: u64) -> Arc<dyn Store> {
         match self.kind {
-            LedgerKind::Embedded => Arc::new(embedded::Embedded::new(self.data_dir.join("ledger"))),
+            LedgerKind::Embedded => Arc::new(Embedded::new(self.data_dir.join("ledger"))),
             #[cfg(feature = "redis")]
             LedgerKind::Redis => Arc::new(redis::Redis::new(self)),
             #[cfg(feature = "nats")]

@@ -4,7 +4,7 @@
 //! which it has no open claim. Whoever finds a bookmark that has stopped moving reads the bucket
 //! from there, which is a few seconds' worth of entries.
 
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::Duration;
 
 use anyhow::{Context, anyhow, bail, ensure};
@@ -16,12 +16,13 @@ use async_nats::jetstream::message::StreamMessage;
 use async_nats::jetstream::stream::{self, DiscardPolicy, LastRawMessageErrorKind, StorageType};
 use async_trait::async_trait;
 use bytes::Bytes;
-use futures_util::TryStreamExt;
+use futures_util::{StreamExt, TryStreamExt, stream::try_unfold};
 use parking_lot::Mutex;
 
-use super::{Entry, LedgerSettings, Store, Stored, Swap};
-use crate::event::{Key, KeyMap, now_ms};
-use crate::sink::nats::{Client, Scan, creation_command, missing_stream_permissions, server_error};
+use super::{Entries, Entry, LedgerSettings, Store, Stored, Swap};
+use crate::clock::now_ms;
+use crate::event::{Key, KeyMap};
+use crate::nats::{Client, Scan, creation_command, missing_stream_permissions, server_error};
 use crate::telemetry::Finding;
 
 const TIMEOUT: Duration = Duration::from_secs(2);
@@ -39,6 +40,13 @@ pub struct Bucket {
     /// Claims that this process has written, tried to, or taken over, each with a revision up to its own.
     open: Mutex<KeyMap<u64>>,
     latest_revision: AtomicU64,
+    /// The bucket has been deleted and created again since it was prepared.
+    was_replaced: AtomicBool,
+}
+
+/// `None` for the marker that an expiry or `nats kv del` leaves, which has no payload.
+fn stored(payload: Bytes, revision: u64) -> Option<Stored> {
+    (!payload.is_empty()).then(|| Stored { entry: Entry::from_bytes(payload), revision })
 }
 
 fn bucket_name(namespace: &str) -> String {
@@ -72,6 +80,7 @@ impl Bucket {
             replica,
             open: Mutex::default(),
             latest_revision: AtomicU64::new(0),
+            was_replaced: AtomicBool::new(false),
         }
     }
 
@@ -107,10 +116,20 @@ impl Bucket {
         if let Some(revision) = expected {
             headers.insert(NATS_EXPECTED_LAST_SUBJECT_SEQUENCE, revision.to_string());
         }
-        let context = self.client.for_publishing()?;
+        let (context, earlier) =
+            (self.client.for_publishing()?, self.latest_revision.load(Ordering::SeqCst));
         match async { context.publish_with_headers(subject, headers, value).await?.await }.await {
             Ok(ack) => {
-                self.latest_revision.store(ack.sequence, Ordering::Relaxed);
+                // Revisions only ever rise within one bucket.
+                if ack.sequence <= earlier {
+                    self.was_replaced.store(true, Ordering::SeqCst);
+                }
+                ensure!(
+                    !self.was_replaced.load(Ordering::SeqCst),
+                    "bucket {} was replaced",
+                    self.name
+                );
+                self.latest_revision.fetch_max(ack.sequence, Ordering::SeqCst);
                 Ok(Some(ack.sequence))
             }
             Err(error) if error.kind() == PublishErrorKind::WrongLastSequence => Ok(None),
@@ -126,19 +145,18 @@ impl Bucket {
         }
     }
 
-    /// The pending entries from a revision on.
-    async fn pending_since(&self, revision: u64) -> anyhow::Result<Vec<(Key, Stored)>> {
-        let stream = self.stream().await?.context("the bucket is gone")?;
-        let mut pending = Vec::new();
-        let mut scan = Scan::open(&stream, revision, false).await?;
-        while let Some((revision, message)) = scan.next().await? {
+    /// The entries from a revision on.
+    fn entries_since(&self, revision: u64) -> Entries<'_> {
+        let open = async move {
+            let stream = self.stream().await?.context("the bucket is gone")?;
+            let next = async |mut scan: Scan| Ok(scan.next().await?.map(|message| (message, scan)));
+            anyhow::Ok(try_unfold(Scan::open(&stream, revision, false).await?, next))
+        };
+        let entry = async |(revision, message): (u64, async_nats::Message)| {
             let key = message.subject.rsplit('.').next().and_then(Key::from_hex);
-            let stored = Stored::decode(message.payload, revision)
-                .ok()
-                .filter(|stored| stored.entry.lease().is_some());
-            pending.extend(key.zip(stored));
-        }
-        Ok(pending)
+            Ok(key.zip(stored(message.payload, revision)))
+        };
+        futures_util::stream::once(open).try_flatten().try_filter_map(entry).boxed()
     }
 
     /// Takes over the open claims of the process behind a bookmark, if that has stopped.
@@ -154,10 +172,13 @@ impl Bucket {
             return Ok(());
         }
         // Those of any replica, since it may have taken some over itself.
-        for (key, stored) in self.pending_since(revision).await? {
-            self.open.lock().entry(key).or_insert(stored.revision);
+        let mut entries = self.entries_since(revision);
+        while let Some((key, stored)) = entries.try_next().await? {
+            if stored.entry.is_claim() {
+                self.open.lock().entry(key).or_insert(stored.revision);
+            }
         }
-        // Ours covers them before that one goes, so the bucket is read only this once.
+        // Save our own bookmark before deleting the old one, so that no claim is left without one.
         self.maintain().await?;
         self.write(subject, Bytes::new(), Some(bookmark.sequence), Duration::ZERO).await.map(drop)
     }
@@ -180,7 +201,8 @@ impl Store for Bucket {
             config.allow_message_ttl,
             "bucket {name} does not allow a TTL per key, which needs nats-server 2.11; `hookbus destinations` shows how to create it"
         );
-        self.latest_revision.store(state.last_sequence, Ordering::Relaxed);
+        self.latest_revision.store(state.last_sequence, Ordering::SeqCst);
+        self.was_replaced.store(false, Ordering::SeqCst);
         if !self.settings.dry_run {
             self.maintain().await?;
         }
@@ -198,10 +220,8 @@ impl Store for Bucket {
     }
 
     async fn get(&self, key: Key) -> anyhow::Result<Option<Stored>> {
-        self.last(&self.subject(key))
-            .await?
-            .map(|message| Stored::decode(message.payload, message.sequence))
-            .transpose()
+        let last = self.last(&self.subject(key)).await?;
+        Ok(last.and_then(|message| stored(message.payload, message.sequence)))
     }
 
     async fn swap(
@@ -210,24 +230,31 @@ impl Store for Bucket {
         expected: Option<&Stored>,
         entry: Entry,
     ) -> anyhow::Result<Swap> {
-        let new = Stored::new(entry);
         // Noted first, since a write that fails may still have happened.
-        if new.entry.lease().is_some() {
-            self.open.lock().entry(key).or_insert(self.latest_revision.load(Ordering::Relaxed));
+        if entry.is_claim() {
+            self.open.lock().entry(key).or_insert(self.latest_revision.load(Ordering::SeqCst));
         }
-        let time_to_live = Duration::from_millis(new.entry.expires_at_ms.saturating_sub(now_ms()));
-        let expected_revision = expected.map_or(0, |stored| stored.revision);
-        let swap = match self
-            .write(self.subject(key), new.bytes.clone(), Some(expected_revision), time_to_live)
-            .await?
-        {
-            Some(revision) => Swap::Written(Stored { revision, ..new }),
-            None => Swap::Conflict(self.get(key).await?),
+        let time_to_live = Duration::from_millis(entry.expires_at_ms().saturating_sub(now_ms()));
+        let mut revision = expected.map_or(0, |stored| stored.revision);
+        let swap = loop {
+            let value = entry.bytes().clone();
+            if let Some(revision) =
+                self.write(self.subject(key), value, Some(revision), time_to_live).await?
+            {
+                break Swap::Written(Stored { entry, revision });
+            }
+            match self.last(&self.subject(key)).await? {
+                // A marker means that the key is absent, but the write has to name its revision.
+                Some(marker) if marker.payload.is_empty() && expected.is_none() => {
+                    revision = marker.sequence;
+                }
+                last => break Swap::Conflict(last.and_then(|it| stored(it.payload, it.sequence))),
+            }
         };
         let (Swap::Written(current) | Swap::Conflict(Some(current))) = &swap else {
             return Ok(swap);
         };
-        if current.entry.lease().is_none() {
+        if !current.entry.is_claim() {
             self.open.lock().remove(&key);
         }
         Ok(swap)
@@ -246,7 +273,7 @@ impl Store for Bucket {
         let mut pending = Vec::new();
         let open = self.open.lock().clone();
         for (key, revision) in open {
-            match self.get(key).await?.filter(|stored| stored.entry.lease().is_some()) {
+            match self.get(key).await?.filter(|stored| stored.entry.is_claim()) {
                 Some(stored) => pending.push((key, stored)),
                 None => {
                     let mut open = self.open.lock();
@@ -257,6 +284,10 @@ impl Store for Bucket {
             }
         }
         Ok(pending)
+    }
+
+    fn entries(&self) -> Entries<'_> {
+        self.entries_since(1)
     }
 
     async fn missing_permissions(&self) -> anyhow::Result<Vec<Finding>> {
@@ -272,7 +303,7 @@ impl Store for Bucket {
     }
 
     async fn maintain(&self) -> anyhow::Result<()> {
-        let latest = self.latest_revision.load(Ordering::Relaxed);
+        let latest = self.latest_revision.load(Ordering::SeqCst);
         let revision = self.open.lock().values().copied().fold(latest, u64::min);
         let bookmark = serde_json::to_vec(&(self.replica, revision, now_ms()))?;
         self.write(self.bookmark.clone(), bookmark.into(), None, Duration::from_secs(35 * 86_400))

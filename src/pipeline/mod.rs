@@ -1,47 +1,43 @@
-//! The steps from a verified delivery to its outcome. HTTP, pollers, sockets and the spool
-//! all feed it.
+//! The steps from a verified delivery to its outcome. HTTP, pollers, sockets, the spool and the
+//! release from quarantine all feed it.
 
 mod attempt;
-mod in_flight;
-mod records;
 mod run_to_end;
 mod scanner;
-mod scopes;
-mod spooled;
+mod shutdown;
+pub mod spooled;
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use arc_swap::ArcSwapOption;
-use tokio::time::{Instant, sleep, timeout_at};
+use tokio::time::{Instant, sleep};
 use tokio_util::task::TaskTracker;
 
 use crate::blob::BodyStore;
-use crate::capture::Capture;
 use crate::crash_point;
+use crate::dedupe::{Blocked, Dedupe};
+use crate::outcome::{Outcome, Report};
 use crate::sink::{Bus, PublishError};
 use crate::source::{Delivery, Verdict};
-use crate::spool::{LaneStatus, Spool};
+use crate::spool::Spool;
+use crate::telemetry::Outage;
 use crate::telemetry::metrics::Metrics;
-use crate::telemetry::{Outage, Outcome, Report};
 
-pub use records::{NOTES_LANE, Records};
 pub use run_to_end::RunToEnd;
 pub use scanner::Scanner;
-pub use scopes::Scopes;
-pub use spooled::event_of;
+pub use shutdown::Shutdown;
+
+/// The store for big bodies that the config names, if any. A reload may replace it.
+pub type Bodies = ArcSwapOption<Arc<dyn BodyStore>>;
 
 pub struct Pipeline {
-    pub bus: Arc<Bus>,
-    pub records: Records,
-    pub spool: Arc<Spool>,
-    pub bodies: ArcSwapOption<Arc<dyn BodyStore>>,
-    pub metrics: Arc<Metrics>,
-    /// Work that went on after its answer. Shutdown waits for it.
-    pub unfinished: TaskTracker,
-    pub scanner: Scanner,
-    pub scopes: Scopes,
-    pub capture: Arc<Capture>,
+    bus: Arc<Bus>,
+    dedupe: Arc<Dedupe>,
+    spool: Arc<dyn Spool>,
+    bodies: Arc<Bodies>,
+    metrics: Arc<Metrics>,
+    shutdown: Arc<Shutdown>,
 }
 
 /// Why a delivery is not on the bus yet.
@@ -49,12 +45,10 @@ pub struct Pipeline {
 pub enum Stall {
     #[error("the broker is away: {0}")]
     Broker(Outage),
-    #[error("the ledger is away: {0}")]
-    Ledger(Outage),
+    #[error(transparent)]
+    Dedupe(#[from] Blocked),
     #[error(transparent)]
     Publish(#[from] PublishError),
-    #[error("an earlier copy is not settled yet")]
-    Taken,
     #[error("too big for the broker, and {0}")]
     NoRoom(String),
     #[error("no confirmation in time")]
@@ -64,29 +58,41 @@ pub enum Stall {
 impl Stall {
     /// As opposed to needing the operator.
     pub fn mends_itself(&self) -> bool {
-        matches!(self, Self::Broker(_) | Self::Ledger(_) | Self::Taken | Self::Late)
+        !matches!(self, Self::Publish(_) | Self::NoRoom(_) | Self::Dedupe(Blocked::Unreadable(_)))
     }
 }
 
 impl Pipeline {
-    /// Fails while the broker or the ledger is away.
-    pub fn check(&self) -> Result<(), Outage> {
-        self.bus.health.check().and(self.records.ledger.health.check())
+    pub fn new(
+        bus: Arc<Bus>,
+        dedupe: Arc<Dedupe>,
+        spool: Arc<dyn Spool>,
+        bodies: Arc<Bodies>,
+        metrics: Arc<Metrics>,
+        shutdown: Arc<Shutdown>,
+    ) -> Self {
+        Self { bus, dedupe, spool, bodies, metrics, shutdown }
     }
 
-    /// The spool's lanes that hold deliveries.
-    pub fn spooled(&self) -> Vec<LaneStatus> {
-        self.spool.status().into_iter().filter(|lane| lane.lane != NOTES_LANE).collect()
+    /// Whether a delivery could be published now, with the ledger or past it.
+    pub fn can_publish(&self) -> bool {
+        self.bus.health().check().is_ok() && self.dedupe.is_passable()
     }
 
     /// Publishes a delivery, or keeps it in the spool if that is not confirmed by `deadline`.
     pub async fn submit(self: &Arc<Self>, delivery: &Arc<Delivery>, deadline: Instant) -> Report {
+        let _unkept = self.shutdown.until_kept();
         crash_point::pass("verified");
         let (pipeline, own) = (self.clone(), delivery.clone());
         // It goes on past the deadline, because the broker's client may hold the message.
         let delivering =
-            RunToEnd::new(&self.unfinished, async move { pipeline.deliver(&own, deadline).await });
-        match timeout_at(deadline, delivering).await.unwrap_or(Err(Stall::Late)) {
+            RunToEnd::new(self.tasks(), async move { pipeline.deliver(&own, deadline).await });
+        let delivered = tokio::select! {
+            biased;
+            delivered = delivering => delivered,
+            () = self.shutdown.time_is_up(deadline) => Err(Stall::Late),
+        };
+        match delivered {
             Ok(report) => report,
             Err(stall) => self.keep(delivery, &stall.to_string()).await,
         }
@@ -98,28 +104,28 @@ impl Pipeline {
         if *delivery.verdict() == Verdict::Ignore {
             return Ok(Outcome::Ignored.into());
         }
-        self.scopes.note(delivery.event());
         // A copy that comes while the first is unconfirmed waits here for that outcome.
-        let _turn =
-            self.records.in_flight.enter(delivery.key(), deadline).await.ok_or(Stall::Taken)?;
-        let mut data_ref = None;
+        let turn = self.dedupe.enter(delivery.key(), deadline).await.ok_or(Blocked::Unsettled)?;
+        let mut attempt = attempt::Attempt::new(self, delivery, turn);
         let mut pause = Duration::from_millis(5);
         let mut doubted = false;
         loop {
-            let stall = match self.attempt(delivery, data_ref.as_deref()).await {
+            let stall = match attempt.run().await {
                 Ok(report) => return Ok(report),
                 Err(stall) => stall,
             };
             let may_pass = match &stall {
-                Stall::Publish(PublishError::TooLarge) if data_ref.is_none() => {
-                    data_ref = Some(self.store_body(delivery).await?);
+                Stall::Publish(PublishError::TooLarge) if !attempt.is_by_reference() => {
+                    attempt.store_body().await?;
                     continue;
                 }
-                Stall::Broker(outage) | Stall::Ledger(outage) => outage.is_hiccup(),
+                Stall::Broker(outage) | Stall::Dedupe(Blocked::Ledger(outage)) => {
+                    outage.is_hiccup()
+                }
                 // Once only, since on RabbitMQ each of these may have left a copy.
                 Stall::Publish(PublishError::InDoubt(_)) => !std::mem::replace(&mut doubted, true),
-                Stall::Publish(PublishError::Unavailable(_)) | Stall::Taken | Stall::Late => true,
-                Stall::Publish(_) | Stall::NoRoom(_) => false,
+                Stall::Publish(PublishError::Unavailable(_)) => true,
+                other => other.mends_itself(),
             };
             if !may_pass || Instant::now() + pause >= deadline {
                 return Err(stall);
@@ -131,12 +137,20 @@ impl Pipeline {
 
     /// Puts a delivery in the spool without trying the broker.
     pub async fn keep(&self, delivery: &Delivery, cause: &str) -> Report {
+        let event = delivery.event();
         let (outcome, cause) =
-            match self.spool.push(&delivery.source().name, spooled::record_of(delivery)).await {
+            match self.spool.push(&event.source_name, spooled::record_of(event)).await {
                 Ok(()) => (Outcome::Spooled, cause.into()),
-                Err(error) => (Outcome::Unavailable, format!("{cause}, and {error}")),
+                Err(error) => {
+                    self.shutdown.count_unkept();
+                    (Outcome::Unavailable, format!("{cause}, and {error}"))
+                }
             };
         crash_point::pass("spooled");
         Report { cause: Some(cause), ..outcome.into() }
+    }
+
+    fn tasks(&self) -> &TaskTracker {
+        self.shutdown.tasks()
     }
 }

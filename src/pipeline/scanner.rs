@@ -20,10 +20,14 @@ impl Scanner {
         body_bytes: usize,
         work: impl FnOnce() -> T + Send + 'static,
     ) -> Result<T, JoinError> {
-        if body_bytes <= INLINE_BYTES {
-            return Ok(work());
-        }
         let _alone = if body_bytes > ALONE_BYTES { Some(self.big.lock().await) } else { None };
-        spawn_blocking(work).await
+        off_the_workers(body_bytes, work).await
     }
+}
+
+pub(super) async fn off_the_workers<T: Send + 'static>(
+    body_bytes: usize,
+    work: impl FnOnce() -> T + Send + 'static,
+) -> Result<T, JoinError> {
+    if body_bytes <= INLINE_BYTES { Ok(work()) } else { spawn_blocking(work).await }
 }

@@ -4,11 +4,12 @@
 mod api;
 mod back_off;
 mod github;
+mod leases;
 mod on_demand;
 mod pages;
 mod poller;
 mod schedule;
-mod seats;
+mod shared;
 mod slack;
 mod stripe;
 
@@ -20,15 +21,37 @@ use arc_swap::ArcSwap;
 use tokio::task::JoinHandle;
 use tokio::time::{Instant, timeout};
 use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
 
-use crate::pipeline::Pipeline;
+use crate::capture::Capture;
+use crate::dedupe::Dedupe;
+use crate::ledger::Ledger;
+use crate::outcome::{Outcome, Report};
+use crate::pipeline::{Pipeline, Scanner};
+use crate::sink::Bus;
 use crate::source::{Endpoint, Fetched, Reconcile, Source, Sources};
-use crate::telemetry::{Outcome, Report};
 
 pub use on_demand::{Order, carry_out};
 pub use poller::Tally;
+pub use shared::{Checkpoint, leader_entry};
 
 const LOOK_FOR_CHANGES_EVERY: Duration = Duration::from_millis(500);
+
+/// What pollers and sockets need from the rest of hookbus.
+pub struct Services {
+    pub pipeline: Arc<Pipeline>,
+    pub sources: Arc<ArcSwap<Sources>>,
+    pub dedupe: Arc<Dedupe>,
+    pub ledger: Arc<Ledger>,
+    pub bus: Arc<Bus>,
+    pub scanner: Arc<Scanner>,
+    pub capture: Arc<Capture>,
+    /// A shutdown waits for these.
+    pub tasks: TaskTracker,
+    pub replica: u64,
+    /// How long a leader may be silent before another replica takes over.
+    pub lease: Duration,
+}
 
 #[derive(Clone, PartialEq)]
 enum Job {
@@ -49,30 +72,31 @@ impl Job {
     }
 }
 
-/// Keeps each source's poller or socket running, through reloads, until `stop`.
-pub async fn run(pipeline: Arc<Pipeline>, sources: Arc<ArcSwap<Sources>>, stop: CancellationToken) {
+/// Keeps each source's poller or socket running, through reloads, until `stop`. One that ends
+/// or panics is started again. This function itself never returns.
+pub async fn run(services: Arc<Services>, stop: CancellationToken) {
     let mut running: HashMap<Arc<str>, (Job, CancellationToken, JoinHandle<()>)> = HashMap::new();
     loop {
-        let current = sources.load_full();
+        let current = services.sources.load_full();
         let is_outdated = |name: &Arc<str>, (job, _, task): &mut (Job, _, JoinHandle<()>)| {
             task.is_finished()
                 || current.named(name).and_then(|source| Job::of(source)).as_ref() != Some(job)
         };
         for (_, (_, stop, task)) in running.extract_if(is_outdated).collect::<Vec<_>>() {
             stop.cancel();
-            // It gives up its seat as it ends, which must not be its successor's by then.
+            // It gives up its lease as it ends, which must not be its successor's by then.
             let _ = task.await;
         }
         for source in current.iter() {
             let Some(job) = Job::of(source) else { continue };
             running.entry(source.name.clone()).or_insert_with(|| {
-                let (intake, stop) = (Intake::new(&pipeline, &sources, source), stop.child_token());
-                let task = pipeline.unfinished.spawn(job.clone().run(intake, stop.clone()));
+                let (intake, stop) = (Intake::new(&services, source), stop.child_token());
+                let task = services.tasks.spawn(job.clone().run(intake, stop.clone()));
                 (job, stop, task)
             });
         }
         if timeout(LOOK_FOR_CHANGES_EVERY, stop.cancelled()).await.is_ok() {
-            return;
+            return std::future::pending().await;
         }
     }
 }
@@ -80,37 +104,32 @@ pub async fn run(pipeline: Arc<Pipeline>, sources: Arc<ArcSwap<Sources>>, stop: 
 /// One source's way into the pipeline.
 #[derive(Clone)]
 struct Intake {
-    pipeline: Arc<Pipeline>,
-    sources: Arc<ArcSwap<Sources>>,
+    services: Arc<Services>,
     first: Arc<Source>,
 }
 
 impl Intake {
-    fn new(
-        pipeline: &Arc<Pipeline>,
-        sources: &Arc<ArcSwap<Sources>>,
-        source: &Arc<Source>,
-    ) -> Self {
-        Self { pipeline: pipeline.clone(), sources: sources.clone(), first: source.clone() }
+    fn new(services: &Arc<Services>, source: &Arc<Source>) -> Self {
+        Self { services: services.clone(), first: source.clone() }
     }
 
     /// With the schemas and routes of the latest reload.
     fn source(&self) -> Arc<Source> {
-        let (sources, first) = (self.sources.load(), &self.first);
+        let (sources, first) = (self.services.sources.load(), &self.first);
         sources.named_with_sender(&first.name, first.sender.profile().name).unwrap_or(first).clone()
     }
 
     async fn submit(&self, fetched: Fetched) -> Report {
         let (source, started) = (self.source(), Instant::now());
         let own = source.clone();
-        let adopted = self.pipeline.scanner.run(fetched.body.len(), move || own.adopt(fetched));
+        let adopted = self.services.scanner.run(fetched.body.len(), move || own.adopt(fetched));
         let delivery = match adopted.await {
             Ok(delivery) => Arc::new(delivery),
             Err(error) => {
                 return Report { cause: Some(error.to_string()), ..Outcome::Unavailable.into() };
             }
         };
-        let report = self.pipeline.submit(&delivery, started + source.deadline).await;
+        let report = self.services.pipeline.submit(&delivery, started + source.deadline).await;
         let event = delivery.event();
         source.metrics.pulled(report.outcome, event.recovered, event.received_at.as_second());
         crate::telemetry::log::of_outcome!(
@@ -123,7 +142,7 @@ impl Intake {
             cause = report.cause,
             "delivery"
         );
-        self.pipeline.capture.keep_pulled(&delivery, &report, started);
+        self.services.capture.keep_pulled(&source, &delivery, &report, started);
         report
     }
 }

@@ -4,14 +4,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Context;
-use arc_swap::ArcSwap;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::Intake;
 use super::poller::{Poller, Scan, Tally};
-use crate::pipeline::Pipeline;
-use crate::source::Sources;
+use super::{Intake, Services};
 
 const REPORT_EVERY: Duration = Duration::from_millis(500);
 
@@ -23,14 +20,9 @@ pub struct Order {
 }
 
 /// Reports now and then, and once at the end. It stops early if `report` gives false.
-pub async fn carry_out(
-    pipeline: &Arc<Pipeline>,
-    sources: &Arc<ArcSwap<Sources>>,
-    order: &Order,
-    report: impl Fn(&Tally) -> bool,
-) {
-    let found = sources.load().named(&order.source).and_then(|source| {
-        Some(Poller::new(&Intake::new(pipeline, sources, source), source.reconcile.as_ref()?))
+pub async fn carry_out(services: &Arc<Services>, order: &Order, report: impl Fn(&Tally) -> bool) {
+    let found = services.sources.load().named(&order.source).and_then(|source| {
+        Some(Poller::new(&Intake::new(services, source), source.reconcile.as_ref()?))
     });
     let tally = found.as_ref().map(|poller| poller.tally.clone()).unwrap_or_default();
     let work = async {

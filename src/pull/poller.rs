@@ -14,9 +14,8 @@ use tokio::time::{Instant, sleep_until};
 use super::api::Api;
 use super::{Intake, github, stripe};
 use crate::event::text::{MAX_ATTRIBUTE_BYTES, printable};
-use crate::ledger::Claimed;
+use crate::outcome::Outcome;
 use crate::source::{Fetched, Lists, Payload, Reconcile};
-use crate::telemetry::Outcome;
 
 const EXAMPLES_KEPT: usize = 20;
 
@@ -175,15 +174,18 @@ impl Poller {
         scope: Option<&str>,
         scan: &Scan,
     ) -> anyhow::Result<Vec<Row<T>>> {
-        let (source, ledger) = (self.intake.source(), &self.intake.pipeline.records.ledger);
+        let (source, dedupe) = (self.intake.source(), &self.intake.services.dedupe);
         rows.retain(|row| {
             (scan.from..=scan.until).contains(&row.at) && !source.routes.ignores(&row.event_type)
         });
+        // Otherwise everything would look missing.
+        ensure!(self.intake.services.bus.id().is_some(), "the broker is away");
         let keys: Vec<_> = rows.iter().map(|row| source.key_of(scope, &row.id)).collect();
-        let entries = try_join_all(keys.into_iter().map(|key| ledger.peek(key, true))).await;
+        let entries =
+            try_join_all(keys.into_iter().map(|key| dedupe.earlier_outcome(key, true))).await;
         let (mut tally, mut missing) = (self.tally.lock(), Vec::new());
-        for (row, entry) in rows.into_iter().zip(entries.context("the ledger is away")?) {
-            if matches!(entry, Some(Claimed::Done | Claimed::Quarantined)) {
+        for (row, entry) in rows.into_iter().zip(entries?) {
+            if entry.is_some() {
                 tally.known += 1;
                 continue;
             }
@@ -212,7 +214,7 @@ impl Poller {
             }
         }
         // The sender keeps the rest for us, so they need not fill the spool.
-        ensure!(self.intake.pipeline.bus.health.check().is_ok(), "the broker is away");
+        ensure!(self.intake.services.bus.health().check().is_ok(), "the broker is away");
         Ok(())
     }
 }

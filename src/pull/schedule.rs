@@ -10,9 +10,8 @@ use tokio_util::sync::CancellationToken;
 use super::api::Refused;
 use super::back_off::BackOff;
 use super::poller::{List, Poller, Scan};
-use super::{Intake, seats};
+use super::{Checkpoint, Intake, leases};
 use crate::event::Key;
-use crate::ledger::Checkpoint;
 use crate::source::Reconcile;
 use crate::telemetry::Outage;
 
@@ -37,7 +36,7 @@ pub async fn run(intake: &Intake, settings: &Reconcile, stop: &CancellationToken
     let work = || async move {
         stop.run_until_cancelled(Rounds { poller: Poller::new(intake, settings) }.repeat()).await;
     };
-    seats::occupy(intake, 1, stop, work).await;
+    leases::lead(intake, 1, stop, work).await;
 }
 
 /// Under this name: from when the source publishes, and up to when each of its lists has a
@@ -53,12 +52,11 @@ impl Checkpoints<'_> {
     }
 
     async fn get(&self, list: &str) -> Result<Option<Checkpoint>, Outage> {
-        self.0.pipeline.records.ledger.checkpoint(self.key(list)).await
+        Checkpoint::load(&self.0.services.ledger, self.key(list)).await
     }
 
     async fn set(&self, list: &str, checkpoint: Checkpoint) -> Result<Checkpoint, Outage> {
-        let ledger = &self.0.pipeline.records.ledger;
-        ledger.set_checkpoint(self.key(list), checkpoint).await.map(|()| checkpoint)
+        checkpoint.save(&self.0.services.ledger, self.key(list)).await.map(|()| checkpoint)
     }
 
     async fn get_or_begin(&self, list: &str, floor: Timestamp) -> Result<Checkpoint, Outage> {
@@ -84,10 +82,10 @@ struct Rounds {
 
 impl Rounds {
     async fn repeat(mut self) {
-        let (source, pipeline) = (self.poller.intake.source(), self.poller.intake.pipeline.clone());
+        let (source, services) = (self.poller.intake.source(), self.poller.intake.services.clone());
         let mut back_off = BACK_OFF;
         loop {
-            while pipeline.check().is_err() {
+            while services.dedupe.connected_bus().is_none() {
                 sleep(PAUSE).await;
             }
             let began = Instant::now();
@@ -129,7 +127,7 @@ impl Rounds {
                 bail!("the ledger has no checkpoint for {list} any more");
             }
             outcomes.push(self.advance(&list, checkpoint).await);
-            self.poller.intake.pipeline.bus.health.check()?;
+            self.poller.intake.services.bus.health().check()?;
         }
         Ok(outcomes)
     }

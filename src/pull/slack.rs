@@ -24,14 +24,14 @@ use url::Url;
 
 use super::api::{Api, Manners, Refused};
 use super::back_off::BackOff;
-use super::{Intake, seats};
+use super::{Intake, leases};
 use crate::crash_point;
 use crate::event::text::printable;
+use crate::outcome::Outcome;
 use crate::source::{Endpoint, Fetched};
-use crate::telemetry::Outcome;
 
 /// Slack allows 10 connections, and a replica has two while it renews.
-const SEATS: u8 = 5;
+const LEADERS: u8 = 5;
 const MANNERS: Manners =
     Manners { between_requests: Duration::from_millis(100), after_limit: Duration::from_secs(5) };
 const ENVELOPES_AT_ONCE: usize = 256;
@@ -75,7 +75,7 @@ pub async fn run(intake: &Intake, endpoint: &Endpoint, stop: &CancellationToken)
         stop.run_until_cancelled(stay_connected(intake, endpoint, &mut connections, stop)).await;
         while connections.join_next().await.is_some() {}
     };
-    seats::occupy(intake, SEATS, stop, work).await;
+    leases::lead(intake, LEADERS, stop, work).await;
 }
 
 async fn stay_connected(
@@ -264,7 +264,7 @@ impl Connection {
                     Fetched { headers: headers_of(&id, retry), body, ..Fetched::default() };
                 let intake = self.intake.clone();
                 // A task of its own, so that it is published or spooled even if the socket is cut.
-                self.publishing.push(self.intake.pipeline.unfinished.spawn(async move {
+                self.publishing.push(self.intake.services.tasks.spawn(async move {
                     (intake.submit(fetched).await.outcome < Outcome::Spooled).then_some(id)
                 }));
             }

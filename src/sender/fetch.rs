@@ -21,7 +21,7 @@ use super::public_key::{PublicKey, key_of_certificate};
 use super::{Head, Keys};
 use crate::event::json::Json;
 use crate::http_client::{self, Answered};
-use crate::telemetry::Rejection;
+use crate::outcome::Rejection;
 use cache::{Attempts, Document, FRESH_FOR, Proven, USABLE_FOR};
 
 const TIME_LIMIT: Duration = Duration::from_secs(3);

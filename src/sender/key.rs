@@ -14,8 +14,8 @@ use subtle::ConstantTimeEq;
 
 use super::description::Encoding;
 use super::public_key::PublicKey;
+use crate::outcome::Rejection;
 use crate::secret::is_same;
-use crate::telemetry::Rejection;
 
 /// Each public-key signature costs a pass over the body, so a forger may not offer many.
 const MAX_ASYMMETRIC_SIGNATURES: usize = 4;

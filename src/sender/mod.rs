@@ -27,8 +27,8 @@ use serde_json::Value;
 use crate::event::json::Json;
 use crate::event::text::{MAX_ATTRIBUTE_BYTES, printable};
 use crate::event::{Facts, Key};
+use crate::outcome::Rejection;
 use crate::secret::Secret;
-use crate::telemetry::Rejection;
 
 pub use catalogue::find;
 pub use description::Description;

@@ -1,7 +1,10 @@
 //! Wires the parts together, runs them, and stops them in the right order.
 
+mod background;
 mod engine;
+mod node;
 mod reload;
+mod volume;
 
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -12,18 +15,19 @@ use anyhow::Context;
 use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
-use tokio_util::task::AbortOnDropHandle;
 
 use crate::admin::inspector::Inspector;
 use crate::admin::{self, Admin};
 use crate::config::{Loader, Settings};
-use crate::ingress::{Front, listener};
+use crate::ingress::{self, Front, listener};
 use crate::pull;
 
-pub use engine::Engine;
+pub use engine::{Change, Engine, Parts};
+pub use node::Node;
+pub use volume::Volume;
 
 pub struct Server {
-    engine: Engine,
+    engine: Node,
     loader: Loader,
     settings: Settings,
     webhooks: TcpListener,
@@ -56,7 +60,7 @@ impl Server {
         for warning in &settings.warnings {
             tracing::warn!(cause = warning, "check the config");
         }
-        let engine = Engine::start(&settings, loader.metrics.clone()).await?;
+        let engine = Node::start(&settings, loader.metrics.clone()).await?;
         let bind = |address, key| {
             listener::bind(address).with_context(|| {
                 format!("cannot listen on {address}; free that port, or change `{key}`")
@@ -71,10 +75,6 @@ impl Server {
         })
     }
 
-    pub fn address(&self) -> std::io::Result<SocketAddr> {
-        self.webhooks.local_addr()
-    }
-
     pub fn admin_address(&self) -> std::io::Result<SocketAddr> {
         self.admin.local_addr()
     }
@@ -85,16 +85,19 @@ impl Server {
     ) -> anyhow::Result<()> {
         let Self { engine, loader, settings, webhooks, admin } = self;
         let shutdown = settings.config.shutdown.clone();
-        let front = Front::new(
-            engine.pipeline.clone(),
-            engine.sources.clone(),
-            settings.front.clone(),
-            settings.config.limits.clone(),
-        );
-        let tracer = front.tracer.clone();
+        let services = ingress::Services {
+            pipeline: engine.pipeline.clone(),
+            sources: engine.sources.clone(),
+            scanner: engine.scanner.clone(),
+            capture: engine.capture.clone(),
+            shutdown: engine.shutdown.clone(),
+        };
+        let limits = settings.config.limits.clone();
+        let front = Front::new(services, settings.front.clone(), limits, engine.metrics.clone());
+        let (tracer, background) = (front.tracer.clone(), engine.background.clone());
         tracer.collector.store(settings.tracing.clone().map(Arc::new));
-        let _exporting = AbortOnDropHandle::new(tokio::spawn(tracer.clone().export_always()));
-        let inspector = Inspector::new(settings.inspector.clone(), engine.pipeline.capture.clone());
+        background.spawn("the export of traces", tracer.clone().export_always());
+        let inspector = Inspector::new(settings.inspector.clone(), engine.capture.clone());
         let hangup = signal(SignalKind::hangup())?;
         tracing::info!(
             version = env!("CARGO_PKG_VERSION"),
@@ -107,34 +110,19 @@ impl Server {
         let reloader = reload::Reloader {
             loader,
             current: settings,
-            pipeline: engine.pipeline.clone(),
-            sources: engine.sources.clone(),
+            engine: engine.clone(),
             front: front.clone(),
             inspector: inspector.clone(),
         };
-        let _reloading = AbortOnDropHandle::new(tokio::spawn(reloader.watch(hangup)));
-        let _admin = AbortOnDropHandle::new(tokio::spawn(admin::serve(
-            Admin {
-                address: admin.local_addr()?,
-                inspector,
-                pipeline: engine.pipeline.clone(),
-                front: front.clone(),
-                sources: engine.sources.clone(),
-                quarantine_turn: Arc::default(),
-            },
-            admin,
-        )));
-
+        background.spawn("reloading", reloader.watch(hangup));
+        let state = admin_state(&engine, admin.local_addr()?, inspector, &front);
+        background.spawn("the admin port", admin::serve(state, admin));
         let stop_pulling = CancellationToken::new();
-        tokio::spawn(pull::run(
-            engine.pipeline.clone(),
-            engine.sources.clone(),
-            stop_pulling.clone(),
-        ));
+        background.spawn("polling", pull::run(engine.pull_services(), stop_pulling.clone()));
 
-        let leaving = front.clone();
+        let (leaving, failed) = (front.clone(), background.failed());
         let stop_accepting = async move {
-            let stop = stop.await;
+            let stop = failed.run_until_cancelled(stop).await.unwrap_or(Stop::Gracefully);
             tracing::info!("shutting down");
             leaving.leaving.store(true, Relaxed);
             tokio::time::sleep(if stop == Stop::Gracefully {
@@ -145,12 +133,44 @@ impl Server {
             .await;
         };
         // On a worker, so that a new connection starts on the thread that accepted it.
-        tokio::spawn(listener::serve(front, webhooks, stop_accepting)).await?;
+        let listened = tokio::spawn(listener::serve(front, webhooks, stop_accepting)).await;
         stop_pulling.cancel();
-        engine.stop(shutdown.timeout.0).await;
+        let stopped = engine.stop(shutdown.timeout.0).await;
         tracer.export().await;
         tracing::info!("stopped");
-        Ok(())
+        stopped.and(background.check()).and(listened.context("the webhook port has failed"))
+    }
+}
+
+fn admin_state(
+    engine: &Arc<Engine>,
+    address: SocketAddr,
+    inspector: Arc<Inspector>,
+    front: &Arc<Front>,
+) -> Admin {
+    let own = engine.clone();
+    Admin {
+        address,
+        inspector,
+        front: front.clone(),
+        sources: engine.sources.clone(),
+        pipeline: engine.pipeline.clone(),
+        dedupe: engine.dedupe.clone(),
+        bus: engine.bus.clone(),
+        ledger: engine.ledger.clone(),
+        spool: engine.spool.clone(),
+        scanner: engine.scanner.clone(),
+        metrics: engine.metrics.clone(),
+        releaser: engine.releaser(),
+        pull: engine.pull_services(),
+        tasks: engine.shutdown.tasks().clone(),
+        failed: engine.background.failed(),
+        replica: engine.settings.replica,
+        take_over: Arc::new(move |data_dir| {
+            let engine = own.clone();
+            Box::pin(async move { engine.take_over(&data_dir).await })
+        }),
+        quarantine_turn: Arc::default(),
     }
 }
 

@@ -5,16 +5,15 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::Context;
-use arc_swap::ArcSwap;
+use anyhow::ensure;
 use tokio::signal::unix::Signal;
 use tokio::task::block_in_place;
 
+use super::{Change, Engine};
 use crate::admin::inspector::Inspector;
 use crate::config::{Loader, Settings};
 use crate::ingress::Front;
 use crate::ledger::LedgerKind;
-use crate::pipeline::Pipeline;
 use crate::sink::SinkKind;
 use crate::source::Sources;
 
@@ -26,8 +25,7 @@ const RETRY_EVERY_LOOKS: u32 = 60;
 pub struct Reloader {
     pub loader: Loader,
     pub current: Settings,
-    pub pipeline: Arc<Pipeline>,
-    pub sources: Arc<ArcSwap<Sources>>,
+    pub engine: Arc<Engine>,
     pub front: Arc<Front>,
     pub inspector: Arc<Inspector>,
 }
@@ -58,7 +56,7 @@ impl Reloader {
             previous = now;
             if asked || changed || looks_since_failure == Some(RETRY_EVERY_LOOKS) {
                 let reloaded = self.reload().await;
-                let metrics = &self.pipeline.metrics;
+                let metrics = &self.engine.metrics;
                 metrics.reload_failed.set(reloaded.is_err().into());
                 looks_since_failure = reloaded.is_err().then_some(0);
                 match reloaded {
@@ -83,7 +81,7 @@ impl Reloader {
 
     async fn reload(&mut self) -> anyhow::Result<()> {
         let new = block_in_place(|| self.loader.load())?;
-        let (old, pipeline) = (&self.current, &self.pipeline);
+        let old = &self.current;
         let fixed = [
             ("listen", old.listen != new.listen),
             ("admin_listen", old.admin_listen != new.admin_listen),
@@ -99,45 +97,42 @@ impl Reloader {
         ];
         let changed: Vec<_> =
             fixed.iter().filter(|(_, changed)| *changed).map(|(name, _)| *name).collect();
-        anyhow::ensure!(changed.is_empty(), "a change to {} needs a restart", changed.join(", "));
+        ensure!(changed.is_empty(), "a change to {} needs a restart", changed.join(", "));
 
-        let bodies = new.bodies.as_ref().map(|bodies| bodies.open()).transpose()?;
+        require_schemas(&old.sources, &new.sources)?;
+
         // Two writers must not share the file sink, nor two handles the embedded ledger.
-        let (bus, ledger) = (&pipeline.bus, &pipeline.records.ledger);
-        let sink =
-            (old.sink != new.sink && new.sink.kind != SinkKind::File).then(|| new.sink.open());
-        let store = (old.ledger != new.ledger && new.ledger.kind != LedgerKind::Embedded)
-            .then(|| new.ledger.open(ledger.replica));
-        if let Some(sink) = &sink {
-            bus.try_sink(&**sink).await.context("the new sink settings do not work")?;
-        }
-        if let Some(store) = &store {
-            ledger
-                .try_replacement(&**store)
-                .await
-                .context("the new ledger settings do not work")?;
-        }
-
-        // Nothing fails from here on, so a reload takes effect whole or not at all.
-        sink.into_iter().for_each(|sink| bus.use_sink(sink));
-        store.into_iter().for_each(|store| ledger.use_store(store));
-        // Before the sources, so that a new one's first delivery finds its topic.
-        bus.set_destinations(&bus.destinations() | &new.sources.destinations()).await;
-        pipeline.bodies.store(bodies.map(Arc::new));
+        let change = Change {
+            sink: (old.sink != new.sink && new.sink.kind != SinkKind::File)
+                .then(|| new.sink.open()),
+            store: (old.ledger != new.ledger && new.ledger.kind != LedgerKind::Embedded)
+                .then(|| new.ledger.open(self.engine.settings.replica)),
+            bodies: new.bodies.as_ref().map(|bodies| bodies.open()).transpose()?,
+            sources: new.sources.clone(),
+        };
+        self.engine.reload(change).await?;
         self.front.tracer.collector.store(new.tracing.clone().map(Arc::new));
         self.front.settings.store(Arc::new(new.front.clone()));
         self.inspector.configure(new.inspector.clone());
-        self.sources.store(Arc::new(new.sources.clone()));
-        // What is in flight to a destination that is gone is spooled, and then routed anew.
-        bus.set_destinations(new.sources.destinations()).await;
-        pipeline.spool.hurry();
-        for gone in old.sources.iter().filter(|source| new.sources.named(&source.name).is_none()) {
-            pipeline.metrics.forget_source(&gone.name);
-        }
         for warning in &new.warnings {
             tracing::warn!(cause = warning, "check the config");
         }
         self.current = new;
         Ok(())
     }
+}
+
+/// A folder that has vanished or been emptied, as by a failed mount, must not turn validation off.
+fn require_schemas(old: &Sources, new: &Sources) -> anyhow::Result<()> {
+    for before in old.iter() {
+        let Some(after) = new.named_with_sender(&before.name, before.sender.profile().name) else {
+            continue;
+        };
+        ensure!(
+            after.schemas.folders.len() >= before.schemas.folders.len(),
+            "a folder of schemas for source {} is gone or empty; put it back, or restart hookbus to go without it",
+            before.name
+        );
+    }
+    Ok(())
 }

@@ -9,8 +9,8 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::time::{Instant, sleep, timeout};
 
-use super::{Confirmed, Destinations, PublishError, Sink};
-use crate::event::{Message, Position};
+use super::{BusId, Confirmed, Destinations, PublishError, Sink};
+use crate::event::{Destination, Message, Position};
 use crate::telemetry::metrics::Metrics;
 use crate::telemetry::{Finding, Health};
 
@@ -26,7 +26,8 @@ pub struct Bus {
     findings: tokio::sync::Mutex<Vec<Finding>>,
     trouble: Notify,
     tried: AtomicBool,
-    pub health: Health,
+    reconnected: Notify,
+    health: Health,
     metrics: Arc<Metrics>,
 }
 
@@ -37,6 +38,7 @@ impl Bus {
             destinations: Mutex::new(destinations),
             findings: tokio::sync::Mutex::default(),
             trouble: Notify::new(),
+            reconnected: Notify::new(),
             tried: AtomicBool::new(false),
             health: Health::new("broker", metrics.broker_up.clone()),
             metrics,
@@ -45,6 +47,20 @@ impl Bus {
 
     pub fn sink(&self) -> Arc<Arc<dyn Sink>> {
         self.sink.load_full()
+    }
+
+    pub fn health(&self) -> &Health {
+        &self.health
+    }
+
+    /// `None` until the broker has been reached.
+    pub fn id(&self) -> Option<BusId> {
+        self.sink.load().bus_id()
+    }
+
+    /// Wakes the one task that waits here after each preparation that reached the broker.
+    pub async fn reconnected(&self) {
+        self.reconnected.notified().await;
     }
 
     pub fn destinations(&self) -> Destinations {
@@ -56,17 +72,15 @@ impl Bus {
         self.tried.load(Ordering::Relaxed)
     }
 
-    pub fn place(&self, message: &Message<'_>) -> Result<Position, PublishError> {
-        self.sink.load().place(message)
-    }
-
+    /// Through the sink that gave the place, since a reload may have replaced it by now.
     pub async fn publish(
         &self,
+        sink: &dyn Sink,
         message: &Message<'_>,
         place: &Position,
     ) -> Result<Confirmed, PublishError> {
         let started = Instant::now();
-        let result = self.sink().publish(message, place).await;
+        let result = sink.publish(message, place).await;
         match &result {
             Ok(_) => self.metrics.confirm_seconds.observe(started.elapsed().as_secs_f64()),
             Err(PublishError::TooLarge) => {}
@@ -79,6 +93,13 @@ impl Bus {
     pub async fn set_destinations(&self, destinations: Destinations) {
         let old = std::mem::replace(&mut *self.destinations.lock(), destinations.clone());
         if old != destinations {
+            self.prepare().await;
+        }
+    }
+
+    /// For the deliveries of a source that is no longer in the config. It lasts until a reload.
+    pub async fn add_destination(&self, destination: &Destination) {
+        if self.destinations.lock().insert(destination.clone()) {
             self.prepare().await;
         }
     }
@@ -105,6 +126,7 @@ impl Bus {
         match self.sink().prepare(&self.destinations()).await {
             Ok(findings) => {
                 self.health.set_up();
+                self.reconnected.notify_one();
                 findings.iter().filter(|finding| !known.contains(finding)).for_each(Finding::log);
                 *known = findings;
             }

@@ -6,7 +6,7 @@ mod file;
 #[cfg(feature = "kafka")]
 pub mod kafka;
 #[cfg(feature = "nats")]
-pub mod nats;
+mod nats;
 #[cfg(feature = "rabbitmq")]
 mod rabbitmq;
 mod reader;
@@ -19,7 +19,7 @@ use async_trait::async_trait;
 use futures_util::stream::BoxStream;
 
 use crate::blob::BodyStore;
-use crate::event::{Destination, KeyMap, KeySet, Message, Position, Received};
+use crate::event::{Destination, Key, KeyMap, KeySet, Message, Position, Received};
 use crate::telemetry::Finding;
 
 pub use bus::Bus;
@@ -38,6 +38,16 @@ pub trait Sink: Send + Sync {
 
     /// A cheap sign of life. After an error, [`Self::prepare`] is due.
     async fn ping(&self) -> anyhow::Result<()>;
+
+    /// Which bus this is. `None` until it has been prepared.
+    fn bus_id(&self) -> Option<BusId>;
+
+    /// Whether events were published at or after this moment, by anyone. A broker that cannot tell
+    /// says whether hookbus has used it before.
+    async fn has_messages_since(&self, since_ms: u64) -> anyhow::Result<bool>;
+
+    /// The largest body that fits in a message, as far as that is known by now.
+    fn inline_limit_bytes(&self) -> usize;
 
     /// Where to start looking for this message, should its fate become unknown.
     fn place(&self, message: &Message<'_>) -> Result<Position, PublishError>;
@@ -75,6 +85,9 @@ pub trait Sink: Send + Sync {
     }
 }
 
+/// A RabbitMQ channel holds back a longer burst of acknowledgements, and drops them when it closes.
+pub const READ_AT_ONCE: usize = 32;
+
 /// One pass over the quarantine. What is not removed stays as it was.
 #[async_trait]
 pub trait Quarantine: Send {
@@ -83,9 +96,25 @@ pub trait Quarantine: Send {
     /// Takes effect by the end of [`Self::close`] at the latest.
     async fn remove(&mut self, position: &Position) -> anyhow::Result<()>;
 
+    /// Says that the messages read so far, apart from those removed, are to stay. Call it at
+    /// least every [`READ_AT_ONCE`] messages.
+    async fn keep_the_rest(&mut self) -> anyhow::Result<()> {
+        Ok(())
+    }
+
     async fn close(self: Box<Self>) -> anyhow::Result<()> {
         Ok(())
     }
+}
+
+/// Tells one bus from another: by the kind of broker, the prefix and the cluster.
+///
+/// Stored ledgers depend on how it is derived.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct BusId(pub u64);
+
+impl BusId {
+    pub const UNKNOWN: Self = Self(0);
 }
 
 /// The broker's word that it holds a message.
@@ -118,12 +147,27 @@ pub enum PublishError {
 #[derive(Debug, Default)]
 pub struct Search {
     pub found: KeyMap<Position>,
-    /// A key that is still missing after this long was never written. `None` if the log cannot
-    /// tell, because it has gaps or cannot be read.
-    pub settle_time: Option<Duration>,
+    pub miss: Miss,
+}
+
+/// What it means that a search has not found a key.
+#[derive(Debug, Clone, Copy, Default, PartialEq)]
+pub enum Miss {
+    /// Nothing, ever: the log has gaps, or cannot be read.
+    #[default]
+    Inconclusive,
+    /// Nothing for now: the log may hold messages that it does not show yet.
+    NotYet,
+    /// A key that is still missing after this long was never written.
+    ConclusiveAfter(Duration),
 }
 
 impl SinkSettings {
+    fn bus_id(&self, cluster: &[u8]) -> BusId {
+        let key = Key::of(&[self.kind.name().as_bytes(), self.prefix.as_bytes(), cluster]);
+        BusId((u128::from_be_bytes(key.0) >> 64) as u64)
+    }
+
     /// Does not connect: hookbus starts while its broker is down.
     pub fn open(&self) -> Arc<dyn Sink> {
         match self.kind {

@@ -1,6 +1,7 @@
 //! A verified event, with the verdict of its source's schemas and routes.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use jsonschema::json::{JsonTextDocument, JsonTextNode};
 
@@ -11,13 +12,29 @@ use crate::route::matches_any;
 
 /// Its fields are private, so holding one proves that a source has verified the event.
 pub struct Delivery {
-    source: Arc<Source>,
     event: Event,
     key: Key,
     verdict: Verdict,
+    origin: Origin,
+    quarantine: Destination,
+    retention: Duration,
+    repeats: Repeats,
     /// For a release, the `repeatof` that it had in quarantine. For a replay, the original's ID.
     released_repeat_of: Option<String>,
 }
+
+/// Where a delivery has come from, which tells what the ledger should know of it.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Origin {
+    /// At once, or by way of the spool.
+    Sender,
+    Quarantine,
+    /// It was marked in quarantine, or comes from a replica whose own ledger has seen it.
+    InDoubt,
+}
+
+/// For a delivery whose source is gone. It is as long as any built-in sender's.
+const ORPHAN_RETENTION: Duration = Duration::from_secs(35 * 86_400);
 
 #[derive(Debug, Clone, PartialEq)]
 pub enum Verdict {
@@ -59,7 +76,35 @@ impl Delivery {
             body.and_then(|body| route(source, &event, body))
                 .unwrap_or_else(|reason| Verdict::Quarantine { reason })
         };
-        Self { source: source.clone(), key: event.key(), event, verdict, released_repeat_of: None }
+        Self {
+            key: event.key(),
+            event,
+            verdict,
+            origin: Origin::Sender,
+            quarantine: source.routes.quarantine.clone(),
+            retention: source.retention,
+            repeats: source.repeats,
+            released_repeat_of: None,
+        }
+    }
+
+    /// For an event that was verified by a source that the config no longer has. Without that
+    /// source's schemas it cannot be validated, so it goes to quarantine.
+    pub fn without_source(event: Event, origin: Origin) -> Self {
+        Self {
+            key: event.key(),
+            verdict: Verdict::Quarantine { reason: "its source is not in the config".into() },
+            origin,
+            quarantine: Destination { quarantine: true, name: event.source_name.clone() },
+            retention: ORPHAN_RETENTION,
+            repeats: Repeats::Quarantine,
+            released_repeat_of: None,
+            event,
+        }
+    }
+
+    pub(super) fn coming_from(self, origin: Origin) -> Self {
+        Self { origin, ..self }
     }
 
     /// It keeps its mark, and is not held back for it again.
@@ -75,8 +120,21 @@ impl Delivery {
         }
     }
 
-    pub fn source(&self) -> &Source {
-        &self.source
+    pub fn origin(&self) -> Origin {
+        self.origin
+    }
+
+    pub fn retention(&self) -> Duration {
+        self.retention
+    }
+
+    /// Whether it has to be checked for being a repeat before it may be published.
+    pub fn holds_repeats(&self) -> bool {
+        self.repeats == Repeats::Quarantine && self.event.fingerprint.is_some()
+    }
+
+    pub fn received_at_ms(&self) -> u64 {
+        self.event.received_at.as_millisecond() as u64
     }
 
     pub fn event(&self) -> &Event {
@@ -95,14 +153,12 @@ impl Delivery {
     pub fn message<'a>(&'a self, repeat_of: Option<&'a str>) -> Message<'a> {
         let held = Message {
             repeat_of: repeat_of.or(self.released_repeat_of.as_deref()),
-            ..Message::new(&self.event, &self.source.routes.quarantine)
+            ..Message::new(&self.event, &self.quarantine)
         };
         match &self.verdict {
             Verdict::Quarantine { reason } => Message { quarantine_reason: Some(reason), ..held },
             Verdict::Ignore => Message { quarantine_reason: Some("its type is ignored"), ..held },
-            Verdict::Publish { .. }
-                if repeat_of.is_some() && self.source.repeats == Repeats::Quarantine =>
-            {
+            Verdict::Publish { .. } if repeat_of.is_some() && self.holds_repeats() => {
                 Message { quarantine_reason: Some("a repeat of an earlier delivery"), ..held }
             }
             Verdict::Publish { destination, record_key, schema } => Message {

@@ -3,6 +3,7 @@
 mod config;
 mod delivery;
 mod pull_config;
+mod review;
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
@@ -18,6 +19,7 @@ use tokio::time::Instant;
 use crate::event::json::{self, Json};
 use crate::event::text::{MAX_ATTRIBUTE_BYTES, printable, usable_id};
 use crate::event::{Event, Key};
+use crate::outcome::Rejection;
 use crate::route::Routes;
 use crate::schema::Schemas;
 use crate::secret::Secret;
@@ -25,10 +27,10 @@ use crate::sender::fetch::Fetcher;
 use crate::sender::{Content, Head, Keys, MAX_PROBE_BYTES, Reply, Sender, SigningKey, TEST_TYPE};
 use crate::sink::Destinations;
 use crate::telemetry::metrics::SourceMetrics;
-use crate::telemetry::{Rejection, traces};
+use crate::telemetry::traces;
 
 pub use config::{Network, Repeats, SecretConfig, SourceConfig, Surroundings};
-pub use delivery::{Delivery, Verdict};
+pub use delivery::{Delivery, Origin, Verdict};
 pub use pull_config::{Endpoint, GITHUB_ACTIVITY, Lists, Login, Payload, Reconcile};
 
 const SCOPE_ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_');
@@ -223,12 +225,6 @@ impl Source {
         Ok(Admitted::Deliveries { deliveries, verified_at })
     }
 
-    /// For an event that was verified earlier. Its schema or route may have changed since.
-    pub fn review(self: &Arc<Self>, event: Event) -> Delivery {
-        let body = event.body.clone();
-        Delivery::of_scanned(self, event, &json::scan(&body))
-    }
-
     pub fn adopt(self: &Arc<Self>, fetched: Fetched) -> Delivery {
         let Fetched { headers, body, recovered, tenant } = fetched;
         let head = Head { headers: &headers, public_url: "", path_and_query: "" };
@@ -256,21 +252,35 @@ impl Source {
     }
 
     fn identify(&self, head: &Head<'_>, body: Bytes, json: Json<'_>, now: Timestamp) -> Event {
+        self.identify_or(head, body, json, now, || Key(rand::random()))
+    }
+
+    fn identify_or(
+        &self,
+        head: &Head<'_>,
+        body: Bytes,
+        json: Json<'_>,
+        now: Timestamp,
+        made_up_id: impl FnOnce() -> Key,
+    ) -> Event {
         let profile = self.sender.profile();
         let identity = self.sender.identify(head, &body, json);
         let passed_on = profile.headers.iter().filter_map(|name| {
             Some(((*name).into(), printable(head.text(name)?, MAX_ATTRIBUTE_BYTES).into()))
         });
         // Without the scope, which is unsigned and would let a replay pass for a first copy.
+        // Without an ID, only its content can show that it is a resend.
+        let of_content = || identity.id.is_none().then(|| self.sender.scheme().hash_content(&body));
         let fingerprint = identity
             .fingerprint
+            .or_else(of_content)
             .map(|hash| Key::of(&[b"fingerprint", self.name.as_bytes(), &hash.to_be_bytes()]));
         // As an attribute for CloudEvents SDKs, and as a plain header for OpenTelemetry's.
         let traceparent = self.trace_ratio.and_then(traces::start);
         Event {
             source_name: self.name.clone(),
             source: self.scoped_name(identity.scope.as_deref()),
-            id: identity.id.unwrap_or_else(|| Key(rand::random()).to_string()),
+            id: identity.id.unwrap_or_else(|| made_up_id().to_string()),
             sender: profile.name.into(),
             event_type: printable(
                 identity.event_type.as_deref().unwrap_or("unknown"),
@@ -321,6 +331,14 @@ impl Sources {
 
     pub fn iter(&self) -> impl Iterator<Item = &Arc<Source>> {
         self.by_name.values()
+    }
+
+    pub fn names(&self) -> Vec<Arc<str>> {
+        self.by_name.keys().cloned().collect()
+    }
+
+    pub fn longest_retention(&self) -> Duration {
+        self.iter().map(|source| source.retention).max().unwrap_or_default()
     }
 
     pub fn destinations(&self) -> Destinations {

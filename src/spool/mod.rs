@@ -1,43 +1,59 @@
-//! Deliveries that wait on disk for the broker.
+//! Deliveries that wait for the broker or the ledger.
 //!
-//! Records queue in *lanes*, a folder each, so that one source's backlog neither delays another's
-//! nor pins its disk space.
+//! Records queue in *lanes*, one for each source, so that one source's backlog neither delays
+//! another's nor takes all of the room.
 
-mod index;
-mod segment;
-#[cfg(test)]
-mod tests;
-mod writer;
+mod disk;
+mod queue;
 
-use std::io;
-use std::path::{Path, PathBuf};
-use std::sync::{Arc, mpsc};
-use std::time::Duration;
+use std::sync::Arc;
 
+use async_trait::async_trait;
 use bytes::Bytes;
-use parking_lot::Mutex;
 use schemars::JsonSchema;
-use serde::Deserialize;
-use tokio::sync::oneshot;
+use serde::{Deserialize, Serialize};
 
-use crate::disk;
-use crate::event::{Key, now_ms};
+use crate::event::Key;
 use crate::settings::Size;
-use index::Index;
-pub use index::{LaneStatus, Ticket};
-use segment::Header;
+pub use disk::DiskSpool;
+pub use queue::{Queue, Ticket};
 
 /// Where verified deliveries wait while the broker or the ledger is away.
 #[derive(Debug, Clone, PartialEq, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, default)]
 pub struct SpoolConfig {
-    /// The disk space it may take. When that is used up, new deliveries are refused. Default: "1GiB".
+    /// The disk space it may take. Half of it is reserved for the sources in equal parts, and any
+    /// source may use the rest. A source that has no room left is refused. Default: "1GiB".
     pub max_size: Size,
 }
 
 impl Default for SpoolConfig {
     fn default() -> Self {
         Self { max_size: Size::mebibytes(1024) }
+    }
+}
+
+#[async_trait]
+pub trait Spool: Send + Sync {
+    /// Which records are due. A record is in the queue from its push until its removal.
+    fn queue(&self) -> &Queue;
+
+    /// Returns once the record would survive a crash.
+    async fn push(&self, lane: &Arc<str>, record: Record) -> Result<(), SpoolError>;
+
+    /// `None` if the record has been removed meanwhile, or is damaged and has been set aside.
+    async fn read(&self, ticket: &Ticket) -> anyhow::Result<Option<Record>>;
+
+    async fn remove(&self, ticket: &Ticket);
+
+    async fn status(&self) -> SpoolStatus;
+
+    /// Names the lanes for which room is reserved.
+    fn reserve_room_for(&self, _lanes: Vec<Arc<str>>) {}
+
+    /// Ends only if the spool can no longer be written to, whatever the state of its storage.
+    async fn broken(&self) {
+        std::future::pending().await
     }
 }
 
@@ -51,121 +67,42 @@ pub struct Record {
 
 #[derive(Debug, Clone, thiserror::Error)]
 pub enum SpoolError {
-    #[error("the spool is full; bring the broker back or raise `spool.max_size`")]
+    #[error(
+        "the spool is full for this source; bring the broker back, raise `spool.max_size`, or see `hookbus spool status`"
+    )]
     Full,
     #[error("the spool cannot be written: {0}")]
-    Disk(String),
+    Storage(String),
 }
 
-pub struct Spool {
-    index: Arc<Mutex<Index>>,
-    jobs: mpsc::Sender<writer::Job>,
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct SpoolStatus {
+    pub lanes: Vec<LaneStatus>,
+    #[serde(default)]
     pub limit_bytes: u64,
+    /// What the source that has taken the most may still add.
+    #[serde(default)]
+    pub room_bytes: u64,
+    #[serde(default)]
+    pub damaged_files: usize,
 }
 
-fn folder(data_dir: &Path) -> PathBuf {
-    data_dir.join("spool")
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct LaneStatus {
+    pub lane: String,
+    pub records: usize,
+    pub bytes: u64,
+    pub oldest_ms: u64,
+    /// Why a record last had to stay.
+    pub last_failure: Option<String>,
 }
 
-impl Spool {
-    /// The caller holds the data folder's lock.
-    pub fn open(data_dir: &Path, config: &SpoolConfig) -> io::Result<Self> {
-        let folder = folder(data_dir);
-        disk::create_private_dir(&folder)?;
-        let mut index = Index::load(&folder)?;
-        index.tidy();
-        let index = Arc::new(Mutex::new(index));
-        let limit_bytes = config.max_size.0;
-        let jobs = writer::start(folder, index.clone(), limit_bytes);
-        Ok(Self { index, jobs, limit_bytes })
-    }
-
-    /// Reads a spool without changing it, whether or not a server is using it.
-    pub fn inspect(data_dir: &Path) -> io::Result<Vec<LaneStatus>> {
-        let folder = folder(data_dir);
-        if !folder.try_exists()? {
-            return Ok(Vec::new());
-        }
-        Ok(Index::load(&folder)?.status())
-    }
-
-    /// Returns once the record is synced.
-    pub async fn push(&self, lane: &Arc<str>, record: Record) -> Result<(), SpoolError> {
-        let (reply, stored) = oneshot::channel();
-        let stopped = || SpoolError::Disk("its writer has stopped".into());
-        let job = writer::Job {
-            lane: lane.clone(),
-            header: Header::of(&record, now_ms()),
-            record,
-            reply,
-        };
-        self.jobs.send(job).map_err(|_| stopped())?;
-        stored.await.map_err(|_| stopped())?
-    }
-
-    pub fn holds(&self, id: Key) -> bool {
-        self.index.lock().holds(id)
+impl SpoolStatus {
+    pub fn records(&self) -> usize {
+        self.lanes.iter().map(|lane| lane.records).sum()
     }
 
     pub fn bytes(&self) -> u64 {
-        self.status().iter().map(|lane| lane.bytes).sum()
-    }
-
-    pub fn is_empty(&self) -> bool {
-        self.index.lock().is_empty()
-    }
-
-    /// Whether any record is due or being handled, as opposed to postponed for long.
-    pub fn has_work(&self) -> bool {
-        self.index.lock().has_work()
-    }
-
-    pub fn status(&self) -> Vec<LaneStatus> {
-        self.index.lock().status()
-    }
-
-    pub fn lanes(&self) -> Vec<Arc<str>> {
-        self.index.lock().lanes()
-    }
-
-    /// The lane's next record that is due. It stays on disk until [`Self::remove`].
-    pub fn take(&self, lane: &str) -> Option<Ticket> {
-        self.index.lock().take(lane)
-    }
-
-    pub fn postpone(&self, ticket: Ticket, delay: Duration, cause: String) {
-        self.index.lock().postpone(ticket, delay, cause);
-    }
-
-    /// Makes every postponed record due now.
-    pub fn hurry(&self) {
-        self.index.lock().hurry();
-    }
-
-    pub fn last_failure(&self, lane: &str) -> Option<String> {
-        self.index.lock().last_failure(lane)
-    }
-
-    /// A call that blocks. It gives `None` for a damaged record, and sets its file aside.
-    pub fn reader(&self, ticket: &Ticket) -> impl FnOnce() -> io::Result<Option<Record>> + use<> {
-        let (file, offset, header) = (ticket.file.clone(), ticket.offset, ticket.header);
-        move || {
-            let record = segment::read(&file, offset, &header)?;
-            if record.is_none() {
-                index::set_aside(&file)?;
-            }
-            Ok(record)
-        }
-    }
-
-    /// Blocks.
-    pub fn remove(&self, ticket: Ticket) {
-        if let Err(error) = segment::mark_gone(&ticket.file, ticket.offset) {
-            tracing::warn!(%error, "cannot mark a spool record as gone");
-        }
-        let emptied = self.index.lock().remove(&ticket);
-        if emptied {
-            index::delete(&ticket.file);
-        }
+        self.lanes.iter().map(|lane| lane.bytes).sum()
     }
 }

@@ -8,6 +8,10 @@ use tokio::time::Instant;
 /// An outage this short is ridden out inside the sender's deadline.
 const HICCUP: Duration = Duration::from_secs(2);
 
+/// A service that fails again within this time has not recovered, so its outage goes on. A full
+/// ledger does that: it takes a small write now and then.
+const RECOVERED_AFTER: Duration = Duration::from_secs(10);
+
 /// Whether a service answers, and since when. Each change is logged once.
 pub struct Health {
     service: &'static str,
@@ -18,6 +22,18 @@ pub struct Health {
 struct State {
     since: Instant,
     down_because: Option<Arc<str>>,
+    /// How long the service had been down in this outage before `since`.
+    down_before: Duration,
+}
+
+impl State {
+    fn downtime(&self) -> Duration {
+        match self.down_because {
+            Some(_) => self.down_before + self.since.elapsed(),
+            None if self.since.elapsed() < RECOVERED_AFTER => self.down_before,
+            None => Duration::ZERO,
+        }
+    }
 }
 
 #[derive(Debug, Clone, thiserror::Error)]
@@ -38,7 +54,11 @@ impl Health {
         let down_because = Some(format!("the {service} has not answered yet").into());
         Self {
             service,
-            state: ArcSwap::from_pointee(State { since: Instant::now(), down_because }),
+            state: ArcSwap::from_pointee(State {
+                since: Instant::now(),
+                down_because,
+                down_before: Duration::ZERO,
+            }),
             gauge,
         }
     }
@@ -47,7 +67,7 @@ impl Health {
         let state = self.state.load();
         match &state.down_because {
             None => Ok(()),
-            Some(cause) => Err(Outage { lasted: state.since.elapsed(), cause: cause.clone() }),
+            Some(cause) => Err(Outage { lasted: state.downtime(), cause: cause.clone() }),
         }
     }
 
@@ -57,8 +77,9 @@ impl Health {
     }
 
     pub fn set_up(&self) {
-        if self.check().is_err() {
-            self.state.store(Arc::new(State { since: Instant::now(), down_because: None }));
+        if let Err(Outage { lasted: down_before, .. }) = self.check() {
+            let state = State { since: Instant::now(), down_because: None, down_before };
+            self.state.store(Arc::new(state));
             self.gauge.set(1);
             tracing::info!(service = self.service, "connected");
         }
@@ -66,12 +87,17 @@ impl Health {
 
     pub fn set_down(&self, cause: &str) -> Outage {
         let state = self.state.load();
-        let since = if state.down_because.is_some() { state.since } else { Instant::now() };
+        let lasted = state.downtime();
         if state.down_because.as_deref() != Some(cause) {
-            self.state.store(Arc::new(State { since, down_because: Some(cause.into()) }));
+            let down_because = Some(cause.into());
+            self.state.store(Arc::new(State {
+                since: Instant::now(),
+                down_because,
+                down_before: lasted,
+            }));
             self.gauge.set(0);
             tracing::error!(service = self.service, cause, "unreachable");
         }
-        Outage { lasted: since.elapsed(), cause: cause.into() }
+        Outage { lasted, cause: cause.into() }
     }
 }

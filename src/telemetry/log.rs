@@ -24,7 +24,7 @@ const GATHER: Duration = Duration::from_millis(10);
 /// Logs a line at the level that a delivery's outcome deserves.
 macro_rules! of_outcome {
     ($outcome:expr, $($line:tt)*) => {{
-        use $crate::telemetry::Outcome::{Quarantined, Rejected, Spooled, Unavailable};
+        use $crate::outcome::Outcome::{Quarantined, Rejected, Spooled, Unavailable};
         match $outcome {
             Unavailable => tracing::error!($($line)*),
             Quarantined | Spooled | Rejected => tracing::warn!($($line)*),

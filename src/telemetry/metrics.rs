@@ -9,7 +9,7 @@ use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::metrics::histogram::Histogram;
 use prometheus_client::registry::{Metric, Registry};
 
-use super::{Outcome, Rejection};
+use crate::outcome::{Outcome, Rejection};
 
 type Labels = Vec<(&'static str, String)>;
 type Seconds = Gauge<f64, AtomicU64>;
@@ -37,11 +37,15 @@ pub struct Metrics {
     pub confirm_seconds: Histogram,
     pub broker_up: Gauge,
     pub ledger_up: Gauge,
+    pub ledger_incomplete: Gauge,
+    pub ledger_notes: Gauge,
     pub blocked_destinations: Gauge,
     pub spool_deliveries: Gauge,
     pub spool_bytes: Gauge,
     pub spool_limit_bytes: Gauge,
+    pub spool_room_bytes: Gauge,
     pub spool_age: Seconds,
+    pub spool_damaged_files: Gauge,
     pub spool_drained: Counter,
     pub claims_in_doubt: Gauge,
     pub published_in_doubt: Counter,
@@ -85,11 +89,15 @@ impl Default for Metrics {
             confirm_seconds: register(r, "confirm_duration_seconds", "From publishing to the broker's confirm", latency_histogram()),
             broker_up: plain(r, "broker_up", "Whether the broker answers"),
             ledger_up: plain(r, "ledger_up", "Whether the ledger takes writes"),
+            ledger_incomplete: plain(r, "ledger_incomplete", "Whether deliveries are marked indoubt because the ledger is new or has lost records"),
+            ledger_notes: plain(r, "ledger_notes", "Entries that wait on this replica's disk for the ledger to return"),
             blocked_destinations: plain(r, "blocked_destinations", "Findings that stop publishing to a destination"),
             spool_deliveries: plain(r, "spool_deliveries", "Deliveries waiting in the spool"),
             spool_bytes: plain(r, "spool_bytes", "Disk space that the spool takes"),
             spool_limit_bytes: plain(r, "spool_limit_bytes", "Disk space that the spool may take"),
+            spool_room_bytes: plain(r, "spool_room_bytes", "Space that the source with the most in the spool may still take"),
             spool_age: plain(r, "spool_oldest_age_seconds", "How long the oldest delivery in the spool has waited"),
+            spool_damaged_files: plain(r, "spool_damaged_files", "Spool files that hold an unreadable record, and are kept as *.damaged"),
             spool_drained: plain(r, "spool_drained", "Deliveries that left the spool for the broker"),
             claims_in_doubt: plain(r, "claims_in_doubt", "Abandoned claims that the broker has yet to settle"),
             published_in_doubt: plain(r, "published_in_doubt", "Messages published with indoubt"),

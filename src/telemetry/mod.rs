@@ -3,11 +3,9 @@
 mod health;
 pub mod log;
 pub mod metrics;
-mod outcome;
 pub mod traces;
 
 pub use health::{Health, Outage};
-pub use outcome::{Outcome, Rejection, Report};
 
 /// Something about a broker or ledger that its operator should know.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]

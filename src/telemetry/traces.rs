@@ -14,9 +14,9 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio::sync::OnceCell;
 
-use super::Outcome;
 use crate::event::{Event, Position};
 use crate::http_client;
+use crate::outcome::Outcome;
 use crate::secret::{Secret, SecretRef};
 use crate::settings::Checker;
 

@@ -8,6 +8,8 @@ Usage: broker.py nats|kafka|rabbitmq URL[,URL...] COMMAND ...
                            RabbitMQ: {"arguments", "bind": [[exchange, key], ...]}
   delete NAME
   describe NAME            JSON; null if there is no such stream, topic or queue
+  count NAME               NATS: the number of messages in a stream
+  update NAME JSON         NATS: changes part of a stream's configuration
   leader NAME              NATS and Kafka: the number of the leading node
   object BUCKET NAME       NATS: the bytes of an object
   allow-describe USER      Kafka: lets a user read metadata and configuration
@@ -30,6 +32,10 @@ def main(kind, urls, command, name, *rest):
             client.delete(name)
         case "describe", ():
             print(json.dumps(client.describe(name)))
+        case "count", ():
+            print(client.count(name))
+        case "update", (changes,):
+            client.update(name, json.loads(changes))
         case "leader", ():
             print(client.leader(name))
         case "object", (key,):

@@ -56,6 +56,12 @@ class Client:
         info = self.info(name)
         return info and info["config"]
 
+    def count(self, name):
+        return self.info(name)["state"]["messages"]
+
+    def update(self, name, changes):
+        self.api(f"STREAM.UPDATE.{name}", self.describe(name) | changes)
+
     def leader(self, name):
         cluster = self.api(f"STREAM.INFO.{name}").get("cluster")
         return int(cluster["leader"].removeprefix("node")) if cluster else 0

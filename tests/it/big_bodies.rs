@@ -257,3 +257,19 @@ fn a_body_store_that_hangs_costs_no_delivery_and_holds_up_no_small_one() {
     bus.resume(&bridge);
     eventually("the small one is published", 20, || (bus.ids(&bridge) == ["small"]).then_some(()));
 }
+
+#[cfg(feature = "nats")]
+#[test]
+fn an_upload_that_fails_leaves_no_chunks_behind() {
+    let mut bus = Bus::start(BusKind::Nats);
+    let subjects = ["$O.webhooks-bodies.C.>", "$O.webhooks-bodies.M.>"];
+    let bucket = serde_json::json!({ "subjects": subjects, "max_bytes": 3 << 20, "discard": "new", "allow_rollup_hdrs": true, "allow_direct": true });
+    bus.create("OBJ_webhooks-bodies", &bucket.to_string());
+    let bridge = bus.bridge("sources.code.deadline = '60s'");
+    bridge.expect(&push_of("too big", 4 << 20), 503, "spooled");
+    bridge.run(&["spool", "discard", "--all"]).expect(true, &["1 discarded"]);
+    eventually("the bucket is empty", 20, || {
+        (bus.broker().admin(&["count", "OBJ_webhooks-bodies"]).trim_ascii() == b"0").then_some(())
+    });
+    bridge.deliver(&push_of("fits", 2 << 20));
+}

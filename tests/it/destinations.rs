@@ -193,7 +193,8 @@ fn on_a_kafka_cluster_topics_are_replicated_and_a_weak_one_is_reported() {
     let output = bridge
         .run(&["check", "--connect"])
         .expect(true, &["warning: topic webhooks.shop has min.insync.replicas=1"]);
-    assert_eq!(output.text.matches("warning").count(), 1, "{}", output.text);
+    assert_eq!(output.text.matches("warning: topic").count(), 1, "{}", output.text);
+    assert!(output.text.contains("but the broker takes 1.0 MiB"), "{}", output.text);
 }
 
 #[cfg(feature = "rabbitmq")]

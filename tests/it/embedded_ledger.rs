@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use hookbus::ledger::{Entry, State, Store, Stored};
+use hookbus::internals::{Entry, Kind, Store, Stored};
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 
@@ -38,27 +38,25 @@ fn it_agrees_with_a_map_through_moves_and_crashes() {
     for step in 0..20_000 {
         let name = random.random_range(0..300).to_string();
         assert_eq!(get(&*store, &name).as_ref(), model.get(&name), "at step {step}");
-        // `done` is final, so those keys only show that it stays.
-        let entry = match (name.len(), random.random_range(0..1000)) {
-            (_, 0..3) => {
+        let entry = match random.random_range(0..1000) {
+            0..3 => {
                 block_on(store.close()).unwrap();
                 continue;
             }
-            (_, 3..6) => {
+            3..6 => {
                 store = reopen(store, &bridge);
                 continue;
             }
-            _ if model.get(&name).is_some_and(|it| matches!(it.entry.state, State::Done(_))) => {
-                continue;
+            6..20 => done(LIVES_MS),
+            20..500 => pending(step),
+            _ => {
+                Entry::new(Kind::Open, 0, done(LIVES_MS + u64::from(step)).expires_at_ms(), |_| {})
             }
-            (_, 6..20) => done(LIVES_MS),
-            (_, 20..500) => pending(step),
-            _ => Entry::new(State::Open, done(LIVES_MS + u64::from(step)).expires_at_ms),
         };
         let written = write(&*store, key(&name), model.get(&name), entry);
         model.insert(name, written);
     }
-    let claims = model.iter().filter(|(_, stored)| stored.entry.lease().is_some());
+    let claims = model.iter().filter(|(_, stored)| stored.entry.is_claim());
     let (mut expected, mut listed): (Vec<_>, _) =
         (claims.map(|(name, _)| key(name)).collect(), pending_keys(&*store));
     expected.sort();

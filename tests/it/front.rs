@@ -209,7 +209,7 @@ fn the_admin_api_refuses_web_pages() {
     let bridge = Bridge::start("");
     let status =
         |request: Request| block_on(Connection::once(bridge.admin_port, &request)).unwrap().status;
-    let drain = Request::post("/api/spool/drain", "");
+    let drain = Request::post("/api/spool/drain", "{}").with("content-type", "application/json");
     assert_eq!(status(drain.clone()), 200);
     assert_eq!(status(drain.clone().with("origin", "https://example.com")), 403);
     assert_eq!(status(drain.with("host", "rebound.example.com:9090")), 403);

@@ -1,13 +1,15 @@
 //! What every ledger store must do.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::TryStreamExt;
 use futures_util::future::join_all;
-use hookbus::config::Loader;
-use hookbus::event::{Key, Position, now_ms};
-use hookbus::ledger::{Entry, Lease, LedgerSettings, State, Store, Stored, Swap};
-use hookbus::settings::Secrets;
+use hookbus::internals::{
+    BusId, Entry, Key, Lease, LedgerSettings, Loader, Position, Record, Secrets, State, Store,
+    Stored, Swap, now_ms,
+};
 
 use crate::harness::*;
 use crate::servers::{Broker, BrokerKind, Certificates, SENTINEL_MASTER, USER, Valkey};
@@ -37,7 +39,7 @@ fn place() -> Position {
 }
 
 pub fn done(lives_ms: u64) -> Entry {
-    Entry::new(State::Done(place()), now_ms() + lives_ms)
+    Record::new(State::Done(place()), BusId(1), now_ms() + lives_ms).encode()
 }
 
 pub fn pending(nonce: u32) -> Entry {
@@ -48,11 +50,7 @@ pub fn pending(nonce: u32) -> Entry {
         place: place(),
         to_quarantine: true,
     };
-    Entry {
-        in_doubt: true,
-        has_quarantined: true,
-        ..Entry::new(State::Pending(lease), now_ms() + 600_000)
-    }
+    Record::new(State::Claimed(lease), BusId(1), now_ms() + 600_000).encode()
 }
 
 pub fn write(store: &dyn Store, key: Key, expected: Option<&Stored>, entry: Entry) -> Stored {
@@ -111,18 +109,32 @@ fn forgets_each_entry_at_its_own_time(store: &dyn Store) {
     write(store, key("brief"), None, done(600_000));
 }
 
+fn lists_every_entry(store: &dyn Store) {
+    let names: Vec<_> = (0..2500).map(|number| key(&format!("listed-{number}"))).collect();
+    for (index, part) in names.chunks(500).enumerate() {
+        let writes = part.iter().map(|name| store.swap(*name, None, done(600_000)));
+        block_on(futures_util::future::try_join_all(writes)).unwrap();
+        if index == 1 {
+            // The embedded store moves what it has so far to its tree.
+            block_on(store.close()).unwrap();
+        }
+    }
+    let listed: HashMap<_, _> = block_on(async { store.entries().try_collect().await }).unwrap();
+    assert!(names.iter().all(|name| listed.contains_key(name)));
+    assert_eq!(listed.get(&key("lasting")), block_on(store.get(key("lasting"))).unwrap().as_ref());
+}
+
 /// Gives the store that the next process would open.
 fn lists_claims_that_outlive_their_process(
     store: Arc<dyn Store>,
-    settings: &LedgerSettings,
-    successor: u64,
+    reopen: impl FnOnce() -> Arc<dyn Store>,
 ) -> Arc<dyn Store> {
     let claim = write(&*store, key("abandoned"), None, pending(1));
     write(&*store, key("later"), None, done(600_000));
     block_on(store.maintain()).unwrap();
     assert_eq!(pending_keys(&*store), [key("abandoned")]);
     block_on(async { drop(store) });
-    let store = open(settings, successor);
+    let store = reopen();
     eventually("the claim is listed", 15, || {
         (pending_keys(&*store) == [key("abandoned")]).then_some(())
     });
@@ -134,15 +146,19 @@ fn lists_claims_that_outlive_their_process(
 fn conforms(config: &str) -> Arc<dyn Store> {
     let bridge = Bridge::new(&format!("ledger.lease = '4s'\n{config}"));
     let settings = settings(&bridge);
-    let store = open(&settings, REPLICA);
+    let successor = if config.is_empty() { REPLICA } else { REPLICA + 1 };
+    holds_to_the_contract(open(&settings, REPLICA), || open(&settings, successor))
+}
+
+fn holds_to_the_contract(
+    store: Arc<dyn Store>,
+    reopen: impl FnOnce() -> Arc<dyn Store>,
+) -> Arc<dyn Store> {
     writes_only_over_what_was_expected(&*store);
     gives_a_contested_key_to_exactly_one(&store);
     forgets_each_entry_at_its_own_time(&*store);
-    lists_claims_that_outlive_their_process(
-        store,
-        &settings,
-        if config.is_empty() { REPLICA } else { REPLICA + 1 },
-    )
+    lists_every_entry(&*store);
+    lists_claims_that_outlive_their_process(store, reopen)
 }
 
 fn keeps_its_entries_after_a_failure(store: &dyn Store) {
@@ -154,6 +170,14 @@ fn keeps_its_entries_after_a_failure(store: &dyn Store) {
     };
     eventually("the ledger takes writes again", 60, works);
     assert!(block_on(store.get(key("lasting"))).unwrap().is_some());
+}
+
+#[test]
+fn simulated() {
+    let ledger = crate::fakes::Ledger::default();
+    let connect =
+        || ledger.connect(&crate::fakes::Process::new(1, hookbus::internals::Clock::system()));
+    holds_to_the_contract(connect(), connect);
 }
 
 #[test]

@@ -315,7 +315,7 @@ fn the_msk_token_is_the_one_that_amazons_signer_makes() {
         );
         let signed_at = theirs["X-Amz-Date"].parse().unwrap();
         assert_eq!(
-            fields(&hookbus::sink::kafka::msk_token(
+            fields(&hookbus::internals::msk_token(
                 "eu-west-1",
                 "key-id",
                 "secret/key",

@@ -12,6 +12,9 @@
     allow(unused)
 )]
 
+#[allow(dead_code, unused_imports, reason = "only the simulation uses all of it")]
+#[path = "../simulation/fakes/mod.rs"]
+mod fakes;
 mod harness;
 mod servers;
 
@@ -28,7 +31,9 @@ mod front;
 mod helm;
 mod inspector;
 mod ledger_contract;
+mod ledger_outages;
 mod logins;
+mod moves;
 mod properties;
 mod pull;
 mod quarantine;
@@ -39,7 +44,9 @@ mod replicas;
 mod schema_tools;
 mod schemas;
 mod senders;
+mod shutdown;
 mod sink_contract;
-mod stored_formats;
+mod spool;
 mod subscribers;
 mod traces;
+mod upgrade;

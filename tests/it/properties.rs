@@ -1,5 +1,6 @@
 //! Seeded properties of the HTTP front, for every sender.
 
+use futures_util::TryStreamExt;
 use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::sample::{Index, select};
@@ -179,24 +180,26 @@ fn forge(source: &str, id: &str, (part, place, digit): (Index, Index, u8)) -> Re
 
 #[test]
 fn a_change_to_any_signed_content_gives_401_and_leaves_no_trace() {
-    let bridge = Bridge::start("");
-    let stored = || {
-        let files = walkdir::WalkDir::new(bridge.data_dir())
-            .sort_by_file_name()
-            .into_iter()
-            .map(Result::unwrap);
-        let files = files.filter(|file| file.file_type().is_file());
-        files
-            .map(|file| {
-                (xxhash_rust::xxh3::xxh3_64(&std::fs::read(file.path()).unwrap()), file.into_path())
-            })
-            .collect::<Vec<_>>()
-    };
-    let before = stored();
+    let mut bridge = Bridge::start("");
+    bridge.await_quiet();
     check(2000, (source(), (any::<Index>(), any::<Index>(), 0..10u8)), |(source, change)| {
         assert_eq!(bridge.expect(&forge(source, "wanted", change), 401, "rejected").body, "");
     });
-    assert_eq!(stored(), before);
+    bridge.stop();
+    let store = crate::ledger_contract::open(&crate::ledger_contract::settings(&bridge), 1);
+    let mut entries: Vec<_> = block_on(async { store.entries().try_collect().await }).unwrap();
+    // A probe of the ledger lives for seconds. The ledger's identity and the retentions are JSON.
+    entries.retain(|(_, stored)| {
+        let is_own = stored.entry.as_text().is_some_and(|text| text.starts_with('{'));
+        !is_own && stored.entry.expires_at_ms() > hookbus::internals::now_ms() + 60_000
+    });
+    let spooled = std::fs::read_dir(bridge.data_dir().join("spool")).unwrap().count();
+    assert_eq!(
+        (entries.len(), spooled, bridge.events().len(), bridge.quarantined().len()),
+        (0, 0, 0, 0)
+    );
+    drop(store);
+    bridge.restart();
     for (source, _) in SOURCES {
         bridge.expect(&signed(source, "wanted", None, now()), 200, "published");
     }

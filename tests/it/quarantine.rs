@@ -127,11 +127,8 @@ fn filters_choose_what_is_shown_released_and_discarded(kind: BusKind) {
     quarantine(&bridge, "discard").expect(false, &["cannot be undone"]);
     quarantine(&bridge, "discard --type iss* --dry-run").expect(true, &["1 would be discarded"]);
     quarantine(&bridge, "discard --cause JSON").expect(true, &["1 discarded"]);
-    // NATS itself passes over a resend inside its duplicate window.
-    if kind != BusKind::Nats {
-        bridge.expect(&github_body("issues", "junk", "still not JSON"), 200, "quarantined");
-        quarantine(&bridge, "discard --id junk").expect(true, &["1 discarded"]);
-    }
+    bridge.expect(&github_body("issues", "junk", "still not JSON"), 200, "quarantined");
+    quarantine(&bridge, "discard --id junk").expect(true, &["1 discarded"]);
     quarantine(&bridge, "release --id 0001")
         .expect(true, &["1 released, 0 published before, 0 still held"]);
     quarantine(&bridge, "release").expect(true, &["2 released", "1 still held", "add --repeats"]);
@@ -147,4 +144,69 @@ fn filters_choose_what_is_shown_released_and_discarded(kind: BusKind) {
         std::fs::read(attribute("big", "dataref").strip_prefix("file://").unwrap()).unwrap(),
         big.body
     );
+}
+
+#[cfg(feature = "rabbitmq")]
+#[test]
+fn reading_does_not_count_towards_rabbitmqs_delivery_limit() {
+    let (mut bus, bridge) = holding(BusKind::RabbitMq, "", 150);
+    bus.broker().limit_deliveries(2);
+    for _ in 0..5 {
+        quarantine(&bridge, "list").expect(true, &["150 ×"]);
+        quarantine(&bridge, "show").expect(true, &[]);
+        quarantine(&bridge, "release").expect(true, &["150 still held"]);
+    }
+    let mut ids: Vec<_> =
+        bus.quarantined(&bridge).iter().map(|seen| seen.id().to_owned()).collect();
+    ids.sort();
+    assert!(ids == numbered(150));
+}
+
+#[cfg(feature = "rabbitmq")]
+#[test]
+fn nor_does_a_pass_that_is_killed_again_and_again() {
+    let (mut bus, mut bridge) = holding(BusKind::RabbitMq, "", 10);
+    bus.broker().limit_deliveries(2);
+    for _ in 0..5 {
+        bridge.spawn(Some("released:1"));
+        bridge.await_ready();
+        quarantine(&bridge, "discard --id 0009").expect(false, &["safe to run again"]);
+    }
+    quarantine(&bridge, "list").expect(true, &["10 ×"]);
+}
+
+#[test]
+fn a_release_after_the_record_has_expired_is_marked_whatever_the_retention_is_now() {
+    let (_bus, mut bridge) = holding(BusKind::File, "sources.code.retention = '1s'", 1);
+    fix_schema(&bridge);
+    bridge.expect(&drifted(0), 200, "published");
+    std::thread::sleep(std::time::Duration::from_millis(1100));
+    bridge.configure("sources.code.retention = '7d'");
+    bridge.reload();
+    quarantine(&bridge, "release").expect(true, &["1 released"]);
+    assert_eq!(crate::recovery::copies(&bridge.events(), "0000").0, 1);
+}
+
+#[test]
+fn a_batch_is_released_as_its_elements_or_not_at_all() {
+    let mut bridge = Bridge::start(
+        "sources.code.sender = 'acme'\n[senders.acme]\nalgorithm = 'hmac-sha256'\nsigned = '{body}'\n\
+         signature = { header = 'x-hub-signature-256', prefix = 'sha256=' }\nid = '{/id}'\ntype = '{/type}'",
+    );
+    bridge.write("schemas/acme/_default.json", r#"{"required": ["id", "size"]}"#);
+    bridge.reload();
+    let events = json!([{ "id": "a", "type": "t", "size": 1 }, { "id": "b", "type": "t" }]);
+    bridge.expect(
+        &github_body("", "", json!({ "events": events }).to_string()),
+        200,
+        "quarantined",
+    );
+    bridge.configure("senders.acme.batch = '/events'");
+    bridge.reload();
+    let too_many = json!({ "id": "c", "size": 1, "events": vec![0; 20_001] });
+    bridge.expect(&github_body("", "", too_many.to_string()), 200, "quarantined");
+
+    quarantine(&bridge, "release").expect(true, &["1 released", "more than 20,000 elements"]);
+    assert_eq!(bridge.events().iter().map(Seen::json).collect::<Vec<_>>(), [events[0].clone()]);
+    assert_eq!(bridge.quarantined().pop().unwrap().id(), "b");
 }

@@ -1,4 +1,4 @@
-//! The spool and abandoned claims, one fault at a time.
+//! Crashes and outages, one fault at a time.
 
 use std::time::Duration;
 
@@ -124,85 +124,6 @@ fn a_short_hiccup_is_ridden_out_inside_the_deadline() {
         bus.resume(&bridge);
     });
     assert_eq!(bus.ids(&bridge), ["patient"]);
-}
-
-/// A bridge whose file sink is broken, with `count` deliveries in its spool.
-fn with_spooled(config: &str, count: usize) -> (Bus, Bridge) {
-    let mut bus = Bus::start(BusKind::File);
-    let bridge = bus.bridge(&format!("sources.code.deadline = '1s'\n{config}"));
-    bus.stop(&bridge);
-    for number in 0..count {
-        bridge.expect(&github(&number.to_string()), 503, "spooled");
-    }
-    (bus, bridge)
-}
-
-#[test]
-fn a_full_spool_refuses_the_new_loudly_and_keeps_the_old() {
-    let (mut bus, bridge) = with_spooled("spool.max_size = '1500B'", 3);
-    let refused = bridge.expect(
-        &github_body("push", "big", format!("{{{}}}", " ".repeat(600))),
-        503,
-        "unavailable",
-    );
-    assert!(refused.header("retry-after").is_some());
-    assert_eq!(bridge.await_log("the spool is full")["level"], "ERROR");
-    bus.resume(&bridge);
-    bridge.await_quiet();
-    assert_eq!(bus.ids(&bridge), ["0", "1", "2"]);
-}
-
-#[test]
-fn the_volume_of_a_replica_that_is_gone_can_be_read_and_drained() {
-    let (mut bus, mut gone) = with_spooled("", 3);
-    let bystander = Bridge::start("");
-    bystander
-        .run(&[
-            "spool",
-            "drain",
-            "--patience",
-            "1s",
-            "--data-dir",
-            gone.data_dir().to_str().unwrap(),
-        ])
-        .expect(false, &["code: 3 waiting"]);
-    gone.kill();
-    let (operator, volume) =
-        (Bridge::new("sources.code.secrets = [{ file = 'not needed' }]"), gone.data_dir());
-    let run = |command: &[&str]| {
-        operator.run(&[&["spool"], command, &["--data-dir", volume.to_str().unwrap()]].concat())
-    };
-    run(&["status"]).expect(true, &["code: 3 waiting"]);
-    run(&["drain", "--patience", "1s"])
-        .expect(false, &["not draining", "code: 3 waiting", "cannot open"]);
-    bus.resume(&gone);
-    run(&["drain"]).expect(true, &["The spool is empty"]);
-    assert_eq!(bus.ids(&gone), ["0", "1", "2"]);
-}
-
-#[test]
-fn drain_goes_through_a_running_server_and_a_removed_source_keeps_its_deliveries() {
-    let (mut bus, mut bridge) = with_spooled("", 1);
-    let config = std::fs::read_to_string(bridge.path("hookbus.toml")).unwrap();
-    bridge.write("hookbus.toml", config.replace("sources.code", "sources.renamed"));
-    bridge.restart();
-    bus.resume(&bridge);
-    bridge
-        .run(&["spool", "drain", "--patience", "2s"])
-        .expect(false, &["its source is not in the config"]);
-    bridge.write("hookbus.toml", config);
-    bridge.signal("HUP");
-    bridge.run(&["spool", "drain"]).expect(true, &["The spool is empty"]);
-    assert_eq!(bus.ids(&bridge), ["0"]);
-}
-
-#[test]
-fn a_copy_older_than_the_ledgers_memory_is_marked() {
-    let (mut bus, bridge) = with_spooled("sources.code.retention = '1s'", 1);
-    std::thread::sleep(Duration::from_millis(1100));
-    bus.resume(&bridge);
-    bridge.await_quiet();
-    assert_eq!(copies(&bridge.events(), "0"), (0, 1));
 }
 
 #[test]

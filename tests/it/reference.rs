@@ -83,14 +83,14 @@ fn describe_table(root: &Value, title: &str, table: &Value, page: &mut String) {
 #[test]
 fn the_config_reference_is_current() {
     let (schema, mut page) =
-        (schemars::schema_for!(hookbus::config::Config).to_value(), String::new());
+        (schemars::schema_for!(hookbus::internals::Config).to_value(), String::new());
     describe_table(&schema, "", &schema, &mut page);
     assert_current("configuration.md", &page);
 }
 
 #[test]
 fn the_list_of_senders_is_current() {
-    let entries = hookbus::sender::catalogue::entries();
+    let entries = hookbus::internals::catalogue();
     let mut page = String::from("\n| Name | Sender | Evidence |\n|---|---|---|\n");
     for entry in entries {
         let (name, about) = (entry.sender.profile().name, &entry.about);
@@ -105,7 +105,7 @@ fn the_list_of_senders_is_current() {
 
 #[test]
 fn the_list_of_metrics_is_current() {
-    let metrics = hookbus::telemetry::metrics::Metrics::default();
+    let metrics = hookbus::internals::Metrics::default();
     metrics.for_source("a", 1);
     let (text, mut page) =
         (metrics.render(), String::from("\n| Metric | Labels | Meaning |\n|---|---|---|\n"));

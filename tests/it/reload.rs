@@ -138,3 +138,23 @@ fn the_webhook_port_speaks_tls_1_2_and_1_3_and_takes_up_a_new_certificate() {
         .run(&["check"])
         .expect(false, &["the key does not fit the certificate"]);
 }
+
+#[test]
+fn schemas_that_vanish_are_a_faulty_reload() {
+    let bridge = Bridge::new("");
+    bridge.write("schemas/github/push.json", r#"{"required": ["size"]}"#);
+    let bridge = bridge.started();
+    for (number, gone) in
+        ["schemas", "schemas/github", "schemas/github/push.json"].into_iter().enumerate()
+    {
+        std::fs::rename(bridge.path(gone), bridge.path("away")).unwrap();
+        bridge.signal("HUP");
+        eventually("the reload is refused", 10, || {
+            (bridge.metric("reload_failed") == 1.0).then_some(())
+        });
+        bridge.expect(&github(&number.to_string()), 200, "quarantined");
+        std::fs::rename(bridge.path("away"), bridge.path(gone)).unwrap();
+        bridge.reload();
+    }
+    assert!(bridge.log().contains("a folder of schemas for source code is gone or empty"));
+}

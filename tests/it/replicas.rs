@@ -21,7 +21,7 @@ fn shared_ledger(kind: BusKind) -> (Option<Valkey>, String) {
 
 fn redis_ledger() -> (Valkey, String) {
     let valkey = Valkey::with_args(&["--appendfsync", "always"]);
-    let config = format!("ledger.kind = 'redis'\nledger.url = '{}'\n", valkey.url());
+    let config = crate::ledger_outages::redis_ledger(&valkey);
     (valkey, config)
 }
 
@@ -91,7 +91,7 @@ fn replacing_replicas_under_load_fails_no_delivery(kind: BusKind) {
             let response = connection.send(&github(&format!("{number:06}"))).await.unwrap();
             assert_eq!(response.outcome(), (200, "published"));
             connections[replica] =
-                Some(connection).filter(|_| response.header("connection") != Some("close"));
+                (response.header("connection") != Some("close")).then_some(connection);
             tokio::time::sleep(Duration::from_millis(10)).await;
         }
     };

@@ -50,6 +50,13 @@
   annotations:
     summary: "{{ $labels.pod }} cannot write to the ledger."
 
+- alert: HookbusLedgerIncomplete
+  expr: max(hookbus_ledger_incomplete{$OWN}) > 0
+  for: 1m
+  labels: {severity: warning}
+  annotations:
+    summary: The ledger is new or has lost records, so deliveries are marked indoubt.
+
 - alert: HookbusDestinationBlocked
   expr: max by (pod) (hookbus_blocked_destinations{$OWN}) > 0
   for: 2m
@@ -66,8 +73,15 @@
   annotations:
     summary: "The spool of {{ $labels.pod }} grows or does not drain."
 
+- alert: HookbusSpoolDamaged
+  expr: max by (pod) (hookbus_spool_damaged_files{$OWN}) > 0
+  for: 1m
+  labels: {severity: critical}
+  annotations:
+    summary: "The spool of {{ $labels.pod }} holds a delivery that cannot be read."
+
 - alert: HookbusSpoolAlmostFull
-  expr: max by (pod) (hookbus_spool_bytes{$OWN} / hookbus_spool_limit_bytes{$OWN}) > 0.75
+  expr: max by (pod) (hookbus_spool_bytes{$OWN} / (hookbus_spool_bytes{$OWN} + hookbus_spool_room_bytes{$OWN})) > 0.75
   for: 1m
   labels: {severity: critical}
   annotations:

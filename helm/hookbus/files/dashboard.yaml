@@ -44,7 +44,7 @@ panels:
   - title: Spool space used
     unit: percentunit
     queries:
-      "{{pod}}": hookbus_spool_bytes{$OWN} / hookbus_spool_limit_bytes{$OWN}
+      "{{pod}}": hookbus_spool_bytes{$OWN} / (hookbus_spool_bytes{$OWN} + hookbus_spool_room_bytes{$OWN})
   - title: Replicas
     unit: short
     queries:

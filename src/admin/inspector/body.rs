@@ -15,14 +15,14 @@ use super::{Answer, Named, Query, Refusal, mask};
 use crate::admin::Admin;
 use crate::capture::{Handled, Record};
 use crate::json_text::{self, Layout};
+use crate::outcome::Outcome;
 use crate::source::Verdict;
-use crate::telemetry::Outcome;
 
 const PART_BYTES: usize = 32 << 10;
 
 /// The error says why it is not there, and what to do about that.
 pub fn of(admin: &Admin, record: &Record) -> Result<Bytes, &'static str> {
-    record.body.clone().filter(|_| admin.pipeline.capture.keeps_bodies()).ok_or(match record.body_bytes {
+    record.body.clone().filter(|_| admin.inspector.capture.keeps_bodies()).ok_or(match record.body_bytes {
         None => "The body was not read: the request was answered without it.",
         _ if record.outcome == Outcome::Handshake => {
             "A handshake's body is not kept, since it may bring a secret."
@@ -30,7 +30,7 @@ pub fn of(admin: &Admin, record: &Record) -> Result<Bytes, &'static str> {
         _ if record.is_too_big => {
             "The body is too big to keep. Raise `inspector.memory` to over four times its size."
         }
-        _ if admin.pipeline.capture.keeps_bodies() => {
+        _ if admin.inspector.capture.keeps_bodies() => {
             "Bodies were not captured yet when this came. Have it sent again."
         }
         _ => {

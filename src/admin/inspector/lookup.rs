@@ -11,11 +11,9 @@ use serde_json::{Value, json};
 use super::{Answer, Query, Refusal, place, requests};
 use crate::admin::Admin;
 use crate::capture::Record;
+use crate::dedupe::{self, Blocked};
 use crate::event::text::usable_id;
-use crate::event::{Key, now_ms};
-use crate::ledger::{self, Entry};
 use crate::source::Source;
-use crate::telemetry::Outage;
 
 const REQUESTS_LISTED: usize = 20;
 
@@ -36,15 +34,16 @@ pub async fn get(State(admin): State<Admin>, Query(wanted): Query<Wanted>) -> An
     let sources = admin.sources.load_full();
     let searches = sources.iter().map(|source| search(&admin, source, &id, &wanted.source));
     let found = try_join_all(searches.collect::<Vec<_>>()).await;
+    let spooled = admin.spool.status().await.records();
     let has_id = |record: &Record| record.deliveries.iter().any(|handled| handled.event.id == id);
     let page = admin.inspector.capture.page("", REQUESTS_LISTED, None, has_id);
     let captured = page.records.iter().map(|it| requests::summary(&it.reference, &it.record));
     Ok(Json(json!({
         "id": id,
-        "ledger_outage": found.as_ref().err().map(Outage::to_string),
+        "ledger_outage": found.as_ref().err().map(Blocked::to_string),
         "entries": found.unwrap_or_default().concat(),
         "requests": captured.collect::<Vec<_>>(),
-        "spooled": admin.pipeline.spooled().iter().map(|lane| lane.records).sum::<usize>(),
+        "spooled": spooled,
     })))
 }
 
@@ -53,31 +52,26 @@ async fn search(
     source: &Source,
     id: &str,
     also: &str,
-) -> Result<Vec<Value>, Outage> {
-    let ledger = &admin.pipeline.records.ledger;
-    let mut scopes = admin.pipeline.scopes.of(ledger, source).await?;
-    scopes.extend((also.split('/').nth(1) == Some(&source.name)).then(|| also.to_owned()));
-    let mut found = Vec::new();
-    for scope in scopes {
-        let stored = ledger.get(Key::of_delivery(&scope, id)).await?;
-        let entry = stored.map(|stored| stored.entry).filter(|it| it.expires_at_ms > now_ms());
-        found.extend(entry.map(|entry| describe(admin, &scope, &entry)));
-    }
-    Ok(found)
+) -> Result<Vec<Value>, Blocked> {
+    let also = Some(also).filter(|also| also.split('/').nth(1) == Some(&source.name));
+    let found = admin.dedupe.find(source, id, also).await?;
+    Ok(found.iter().map(|(scope, record)| describe(admin, scope, record)).collect())
 }
 
-fn describe(admin: &Admin, scope: &str, entry: &Entry) -> Value {
+fn describe(admin: &Admin, scope: &str, entry: &dedupe::Record) -> Value {
+    let is_on_another_bus = admin.bus.id().is_some_and(|bus| bus != entry.bus);
     let (state, position) = match &entry.state {
-        ledger::State::Done(position) => ("published", Some(place(admin, position))),
-        ledger::State::Pending(_) => ("publishing", None),
-        _ if entry.has_quarantined => ("quarantined", None),
+        dedupe::State::Claimed(_) => ("publishing", None),
+        _ if is_on_another_bus => ("unpublished", None),
+        dedupe::State::Done(position) => ("published", Some(place(admin, position))),
+        _ if entry.is_held => ("quarantined", None),
         _ => ("unpublished", None),
     };
     json!({
         "source": scope,
         "state": state,
         "position": position,
-        "in_doubt": entry.in_doubt,
+        "in_doubt": entry.in_doubt || is_on_another_bus,
         "remembered_until": Timestamp::from_millisecond(entry.expires_at_ms as i64).ok(),
     })
 }

@@ -28,9 +28,9 @@ use tokio::sync::Semaphore;
 
 use super::{Admin, guard};
 use crate::capture::{Capture, Record};
+use crate::dedupe::Blocked;
 use crate::event::Position;
 use crate::sink::SinkKind;
-use crate::telemetry::Outage;
 pub use config::{Context, InspectorConfig, InspectorSettings};
 
 /// With Trusted Types required and none allowed, no script can turn text into markup.
@@ -136,9 +136,9 @@ impl Refusal {
     }
 }
 
-impl From<Outage> for Refusal {
-    fn from(outage: Outage) -> Self {
-        Self::unavailable(format_args!("the ledger is away: {outage}"))
+impl From<Blocked> for Refusal {
+    fn from(blocked: Blocked) -> Self {
+        Self::unavailable(blocked)
     }
 }
 

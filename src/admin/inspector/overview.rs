@@ -13,8 +13,9 @@ use serde_json::{Map, Value, json};
 use crate::admin::Admin;
 use crate::diagnosis::specimen;
 use crate::ledger::LedgerKind;
+use crate::outcome::Outcome;
 use crate::source::{Source, Sources};
-use crate::telemetry::{Health, Outcome};
+use crate::telemetry::Health;
 
 pub const SAMPLE_EVERY: Duration = Duration::from_secs(5);
 const SAMPLES: usize = 60;
@@ -53,8 +54,8 @@ impl Rates {
 }
 
 pub async fn get(State(admin): State<Admin>) -> Json<Value> {
-    let (pipeline, inspector) = (&admin.pipeline, &admin.inspector);
-    let (settings, lanes) = (inspector.settings.load(), pipeline.spooled());
+    let (spool, inspector) = (admin.spool.status().await, &admin.inspector);
+    let (settings, lanes) = (inspector.settings.load(), &spool.lanes);
     let context = &settings.context;
     let service = |kind, health: &Health| json!({ "kind": kind, "outage": health.check().err().map(|outage| outage.to_string()) });
     let describe = |source: &Arc<Source>| {
@@ -77,16 +78,16 @@ pub async fn get(State(admin): State<Admin>) -> Json<Value> {
         "now": Timestamp::now(),
         "replica": {
             "host": inspector.host,
-            "id": format!("{:016x}", pipeline.records.ledger.replica),
+            "id": format!("{:016x}", admin.replica),
             "may_have_peers": context.ledger != LedgerKind::Embedded,
         },
         "captures_bodies": settings.capture.bodies,
-        "broker": service(context.sink.name(), &pipeline.bus.health),
-        "ledger": service(context.ledger.name(), &pipeline.records.ledger.health),
+        "broker": service(context.sink.name(), admin.bus.health()),
+        "ledger": service(context.ledger.name(), admin.ledger.health()),
         "spool": {
-            "deliveries": lanes.iter().map(|lane| lane.records).sum::<usize>(),
-            "bytes": pipeline.spool.bytes(),
-            "limit_bytes": pipeline.spool.limit_bytes,
+            "deliveries": spool.records(),
+            "bytes": spool.bytes(),
+            "limit_bytes": spool.limit_bytes,
         },
         "interval_seconds": SAMPLE_EVERY.as_secs(),
         "sources": admin.sources.load().iter().map(describe).collect::<Vec<_>>(),

@@ -14,8 +14,7 @@ use serde_json::json;
 use super::{Answer, Refusal};
 use crate::admin::Admin;
 use crate::pipeline::RunToEnd;
-use crate::recovery::census::{Census, Group};
-use crate::recovery::quarantine::{Action, Filter, Order, Progress};
+use crate::quarantine::{Action, Census, Filter, Group, Listing, Order, Progress};
 
 /// Each message is read from the broker, body and all.
 const MESSAGES_COUNTED: usize = 20_000;
@@ -23,26 +22,24 @@ const GROUPS_LISTED: usize = 200;
 
 /// Of the messages that `filter` means, and how many were counted.
 async fn census(admin: &Admin, filter: Filter) -> Result<(Census, usize), Refusal> {
-    let (bus, turn) = (admin.pipeline.bus.clone(), admin.quarantine_turn.clone());
-    bus.health
+    let (bus, turn) = (admin.bus.clone(), admin.quarantine_turn.clone());
+    bus.health()
         .check()
         .map_err(|it| Refusal::unavailable(format_args!("the broker is away: {it}")))?;
     // Dropped half way, a pass would leave RabbitMQ's messages unacknowledged.
     let count = async move {
         let _turn = turn.lock().await;
-        let mut held = bus.sink().quarantine(&bus.destinations()).await?;
+        let mut held = Listing::new(bus.sink().quarantine(&bus.destinations()).await?, &filter);
         let (mut census, mut counted) = (Census::default(), 0);
         while counted <= MESSAGES_COUNTED
-            && let Some((_, message)) = held.next().await?
+            && let Some(message) = held.next().await?
         {
-            if filter.matches(&message) {
-                census.add(&message);
-                counted += 1;
-            }
+            census.add(&message);
+            counted += 1;
         }
         held.close().await.map(|()| (census, counted))
     };
-    RunToEnd::new(&admin.pipeline.unfinished, count).await.map_err(Refusal::unavailable)
+    RunToEnd::new(&admin.tasks, count).await.map_err(Refusal::unavailable)
 }
 
 pub async fn list(State(admin): State<Admin>) -> Answer {
@@ -109,6 +106,6 @@ pub async fn release(
         own.carry_out(&order, report).await;
         last.into_inner()
     };
-    let last = RunToEnd::new(&admin.pipeline.unfinished, release).await;
+    let last = RunToEnd::new(&admin.tasks, release).await;
     Ok(Json(json!(Progress { still_held: last.held_by_cause(), ..last })))
 }

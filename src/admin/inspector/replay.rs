@@ -13,11 +13,11 @@ use tokio::time::Instant;
 
 use super::{Answer, Named, Refusal, body, place, requests};
 use crate::admin::Admin;
-use crate::event::{Event, Key, now_ms};
-use crate::ledger::Claimed;
+use crate::clock::now_ms;
+use crate::event::{Event, Key};
+use crate::outcome::Outcome;
 use crate::pipeline::RunToEnd;
 use crate::source::Verdict;
-use crate::telemetry::Outcome;
 
 const PATIENCE: Duration = Duration::from_secs(10);
 
@@ -53,10 +53,7 @@ pub async fn post(
         _ => None,
     };
     if let Some(advice) = waits
-        && !matches!(
-            pipeline.records.ledger.peek(original.key(), false).await?,
-            Some(Claimed::Done)
-        )
+        && admin.dedupe.earlier_outcome(original.key(), false).await?.is_none()
     {
         return Err(Refusal::conflict(advice));
     }
@@ -71,7 +68,7 @@ pub async fn post(
     };
     event.headers.retain(|(name, _)| name != "traceparent");
     let (id, original_id) = (event.id.clone(), original.id.clone());
-    let review = pipeline.scanner.run(event.body.len(), move || source.review(event));
+    let review = admin.scanner.run(event.body.len(), move || source.review(event));
     let delivery = review.await.map_err(Refusal::unavailable)?;
     let delivery = delivery.released_as_repeat_of(Some(original_id.clone()));
     match delivery.verdict() {
@@ -85,7 +82,7 @@ pub async fn post(
     let publish = async move {
         let report = pipeline.deliver(&delivery, Instant::now() + PATIENCE).await;
         tracing::info!(
-            source = &*delivery.source().name,
+            source = &*delivery.event().source_name,
             id = delivery.event().id,
             repeat_of = original_id,
             outcome = report.as_ref().ok().map(|report| report.outcome.name()),
@@ -95,7 +92,7 @@ pub async fn post(
         );
         report
     };
-    let report = RunToEnd::new(&admin.pipeline.unfinished, publish).await;
+    let report = RunToEnd::new(&admin.tasks, publish).await;
     let report = report.map_err(Refusal::unavailable)?;
     let position = report.position.map(|position| place(&admin, &position));
     Ok(Json(json!({ "id": id, "outcome": report.outcome.name(), "position": position })))

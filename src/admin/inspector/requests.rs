@@ -16,8 +16,8 @@ use super::{Answer, Named, Query, Refusal, body, place};
 use crate::admin::Admin;
 use crate::capture::{Handled, Record};
 use crate::diagnosis::Case;
+use crate::outcome::{Outcome, Rejection};
 use crate::source::{Source, Sources, Verdict};
-use crate::telemetry::{Outcome, Rejection};
 
 const PAGE_RECORDS: usize = 100;
 

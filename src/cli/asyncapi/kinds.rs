@@ -40,7 +40,7 @@ impl<'a> Kind<'a> {
         let kind = |covers, schema| Self { source, covers, schema };
         let mut kinds: Vec<_> =
             types.into_iter().map(|name| kind(Covers::Type(name), schemas.find(name))).collect();
-        let envelope = Some(&schemas.envelope).filter(|_| !config.require_schema);
+        let envelope = (!config.require_schema).then_some(&schemas.envelope);
         if let Some(schema) = schemas.find(DEFAULT).or(envelope) {
             kinds.push(kind(Covers::OtherTypes, Some(schema)));
         }

@@ -86,7 +86,7 @@ impl Log {
             let mut rest = &content[..];
             while !rest.is_empty() {
                 if let Some((key, entry, after)) = split_record(rest) {
-                    replay(key, Stored::copy_of(entry)?);
+                    replay(key, Stored::copy_of(entry));
                     rest = after;
                 } else {
                     // Damage in one record must not cost those behind it.

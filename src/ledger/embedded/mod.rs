@@ -19,8 +19,9 @@ use async_trait::async_trait;
 use parking_lot::Mutex;
 use tokio::task::spawn_blocking;
 
-use super::{Entry, State, Store, Stored, Swap};
-use crate::event::{Key, now_ms};
+use super::{Entries, Entry, Kind, Store, Stored, Swap};
+use crate::clock::now_ms;
+use crate::event::{Key, KeyMap};
 use crate::telemetry::Finding;
 use log::Log;
 use recent::Recent;
@@ -57,20 +58,8 @@ impl Open {
         let log = Log::open(&folder.join("recent"), |key, stored| {
             shards[shard_of(key)].insert(key, stored);
         })?;
-        tree.take_claims_of_0_1_0(|claims| {
-            for (key, stored) in claims {
-                log.append(key, &stored.bytes, true)?;
-                shards[shard_of(key)].insert(key, stored);
-            }
-            Ok(log.sync()?)
-        })?;
         for shard in &mut shards {
-            for (key, claim) in shard.claims.clone() {
-                let is_done = |settled: Stored| matches!(settled.entry.state, State::Done(_));
-                if !is_live(&claim) || tree.get(key)?.filter(is_live).is_some_and(is_done) {
-                    shard.claims.remove(&key);
-                }
-            }
+            shard.claims.retain(|_, claim| is_live(claim));
         }
         Ok(Self { shards: shards.map(Mutex::new), log, is_moving: Mutex::new(false), tree })
     }
@@ -79,7 +68,7 @@ impl Open {
         if let Some(claim) = shard.claims.get(&key) {
             return Ok(Some(claim.clone()));
         }
-        let settled = match shard.settled(key)? {
+        let settled = match shard.settled(key) {
             None => self.tree.get(key)?,
             recent => recent,
         };
@@ -90,14 +79,31 @@ impl Open {
         let new = Stored::new(entry);
         let mut shard = self.shards[shard_of(key)].lock();
         let current = self.current(&shard, key)?;
-        if current.as_ref().map(|stored| &stored.bytes) != expected.map(|stored| &stored.bytes) {
+        if current.as_ref() != expected {
             return Ok(Swap::Conflict(current));
         }
         // A fingerprint matters once its delivery is on the bus, so it can go out with the claim.
-        let is_urgent = !matches!(new.entry.state, State::FirstSeenAs(_));
-        self.log.append(key, &new.bytes, is_urgent)?;
+        let is_urgent = new.entry.kind() != Some(Kind::Text);
+        self.log.append(key, new.entry.bytes(), is_urgent)?;
         shard.insert(key, new.clone());
         Ok(Swap::Written(new))
+    }
+
+    /// Visits every live entry until `visit` returns false. Writes go on meanwhile.
+    fn visit_all(&self, mut visit: impl FnMut(Key, Stored) -> bool) -> anyhow::Result<()> {
+        // These are read first, so that one which moves to the tree meanwhile is not missed.
+        let recent: KeyMap<_> = self.shards.iter().flat_map(|shard| shard.lock().all()).collect();
+        let in_tree = self
+            .tree
+            .all()
+            .filter(|entry| !entry.as_ref().is_ok_and(|(key, _)| recent.contains_key(key)));
+        for entry in recent.iter().map(|(key, stored)| Ok((*key, stored.clone()))).chain(in_tree) {
+            let (key, stored) = entry?;
+            if is_live(&stored) && !visit(key, stored) {
+                break;
+            }
+        }
+        Ok(())
     }
 
     /// Writes go on meanwhile. A crash at any point leaves each entry in a log or in the tree.
@@ -111,7 +117,7 @@ impl Open {
             let mut shard = shard.lock();
             // Claims never enter the tree, so that a restart can list them without a scan of all.
             for (key, claim) in &shard.claims {
-                self.log.append(*key, &claim.bytes, false)?;
+                self.log.append(*key, claim.entry.bytes(), false)?;
             }
             sealed.push(shard.seal());
         }
@@ -130,7 +136,7 @@ fn shard_of(key: Key) -> usize {
 }
 
 fn is_live(stored: &Stored) -> bool {
-    stored.entry.expires_at_ms > now_ms()
+    stored.entry.expires_at_ms() > now_ms()
 }
 
 impl Embedded {
@@ -192,6 +198,18 @@ impl Store for Embedded {
         self.with(|open| {
             Ok(open.shards.iter().flat_map(|shard| shard.lock().claims.clone()).collect())
         })
+    }
+
+    fn entries(&self) -> Entries<'_> {
+        let ((sender, mut entries), open) =
+            (tokio::sync::mpsc::channel(1024), self.open.load_full());
+        spawn_blocking(move || {
+            let send = |key, stored| sender.blocking_send(Ok((key, stored))).is_ok();
+            if let Err(error) = open.context(CLOSED).and_then(|open| open.visit_all(send)) {
+                let _ = sender.blocking_send(Err(error));
+            }
+        });
+        Box::pin(futures_util::stream::poll_fn(move |context| entries.poll_recv(context)))
     }
 
     async fn maintain(&self) -> anyhow::Result<()> {

@@ -35,20 +35,28 @@ impl Batch {
 }
 
 impl Recent {
-    pub fn settled(&self, key: Key) -> anyhow::Result<Option<Stored>> {
+    pub fn settled(&self, key: Key) -> Option<Stored> {
         let mut batches = [&self.newest].into_iter().chain(self.sealed.as_deref());
         let found = batches.find_map(|batch| Some(batch.at(batch.places.get(&key)?)));
-        found.map(Stored::copy_of).transpose()
+        found.map(Stored::copy_of)
+    }
+
+    /// Oldest first, so that a later entry for a key replaces an earlier one.
+    pub fn all(&self) -> Vec<(Key, Stored)> {
+        let batches = self.sealed.as_deref().into_iter().chain([&self.newest]);
+        let settled = batches.flat_map(Batch::sorted).map(|(key, it)| (key, Stored::copy_of(it)));
+        settled.chain(self.claims.clone()).collect()
     }
 
     pub fn insert(&mut self, key: Key, stored: Stored) {
-        if stored.entry.lease().is_some() {
+        if stored.entry.is_claim() {
             self.claims.insert(key, stored);
         } else {
             self.claims.remove(&key);
             let Batch { places, bytes } = &mut self.newest;
-            places.insert(key, bytes.len() as u32..(bytes.len() + stored.bytes.len()) as u32);
-            bytes.extend_from_slice(&stored.bytes);
+            places
+                .insert(key, bytes.len() as u32..(bytes.len() + stored.entry.bytes().len()) as u32);
+            bytes.extend_from_slice(stored.entry.bytes());
         }
     }
 

@@ -9,8 +9,10 @@ use fjall::compaction::filter::{
 use fjall::config::PinningPolicy;
 use fjall::{Database, Keyspace, KeyspaceCreateOptions, PersistMode};
 
-use crate::event::{Key, now_ms};
-use crate::ledger::{Entry, Stored};
+use crate::clock::now_ms;
+use crate::event::Key;
+use crate::ledger::Stored;
+use crate::ledger::entry::expiry_of;
 
 pub struct Tree {
     entries: Keyspace,
@@ -36,27 +38,16 @@ impl Tree {
         Ok(Self { entries: database.keyspace("entries", options)?, database })
     }
 
-    /// That release kept them in a keyspace, which goes once `keep` has them safe.
-    pub fn take_claims_of_0_1_0(
-        &self,
-        keep: impl FnOnce(Vec<(Key, Stored)>) -> anyhow::Result<()>,
-    ) -> anyhow::Result<()> {
-        if !self.database.keyspace_exists("claims") {
-            return Ok(());
-        }
-        let keyspace = self.database.keyspace("claims", KeyspaceCreateOptions::default)?;
-        let mut claims = Vec::new();
-        for claim in keyspace.iter() {
-            let (key, value) = claim.into_inner()?;
-            claims.push((Key((*key).try_into()?), Stored::copy_of(&value)?));
-        }
-        keep(claims)?;
-        Ok(self.database.delete_keyspace(keyspace)?)
+    pub fn all(&self) -> impl Iterator<Item = anyhow::Result<(Key, Stored)>> {
+        self.entries.iter().map(|entry| {
+            let (key, value) = entry.into_inner()?;
+            Ok((Key((*key).try_into()?), Stored::copy_of(&value)))
+        })
     }
 
     pub fn get(&self, key: Key) -> anyhow::Result<Option<Stored>> {
         let value = self.entries.get(key.0)?;
-        value.map(|value| Stored::copy_of(&value)).transpose()
+        Ok(value.map(|value| Stored::copy_of(&value)))
     }
 
     /// The entries come in the order of their keys, and are on disk when this returns.
@@ -95,8 +86,7 @@ impl Factory for Expiry {
 
 impl CompactionFilter for Expiry {
     fn filter_item(&mut self, item: ItemAccessor<'_>, _: &Context) -> CompactionFilterResult {
-        let expired = Entry::peek_expiry(&item.value()?)
-            .is_some_and(|expires_at_ms| expires_at_ms <= self.now_ms);
+        let expired = expiry_of(&item.value()?) <= self.now_ms;
         Ok(if expired { Verdict::Remove } else { Verdict::Keep })
     }
 }

@@ -8,13 +8,13 @@ use serde_json::{Map, Value};
 use super::Scheme;
 use super::read::Values;
 use crate::event::json::Json;
+use crate::outcome::Rejection;
 use crate::secret::Secret;
 use crate::secret::is_same;
 use crate::sender::description::{Answer, Handshake, Method};
 use crate::sender::request::JSON;
 use crate::sender::template::Part;
 use crate::sender::{Head, Reply};
-use crate::telemetry::Rejection;
 
 const MAX_CHALLENGE_BYTES: usize = 256;
 

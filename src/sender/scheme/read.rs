@@ -91,7 +91,7 @@ impl Scheme {
         !looks_like_json(body) && body.split(|byte| *byte == b'&').any(matches)
     }
 
-    pub(in crate::sender) fn split(&self, body: Bytes) -> Content {
+    pub fn split(&self, body: Bytes) -> Content {
         let body = match self.description.form.filter(|_| !looks_like_json(&body)) {
             None => body,
             Some(kind) => match form::payload(&body) {
@@ -146,6 +146,15 @@ impl Scheme {
             true => fingerprint(&self.signed_parts(head, content, content).ok()?.concat()),
             false => fingerprint(content),
         }
+    }
+
+    /// Equal for every attempt at one event.
+    pub fn hash_content(&self, content: &[u8]) -> u128 {
+        xxhash_rust::xxh3::xxh3_128(&self.steady(content))
+    }
+
+    pub fn has_batches(&self) -> bool {
+        self.description.batch.is_some()
     }
 
     /// The content without the members that change between attempts.

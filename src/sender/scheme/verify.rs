@@ -4,12 +4,12 @@ use std::borrow::Cow;
 
 use super::Scheme;
 use crate::json_text::looks_like_json;
+use crate::outcome::Rejection::{self, MalformedSignature, MissingSignature};
 use crate::sender::description::{Encoding, Place, Unit};
 use crate::sender::parse::header::{Decoded, integer, items};
 use crate::sender::parse::{batch, form};
 use crate::sender::template::Part;
 use crate::sender::{Head, Keys};
-use crate::telemetry::Rejection::{self, MalformedSignature, MissingSignature};
 
 /// As seconds this is the year 5138, and as milliseconds 1973.
 const LEAST_MILLISECONDS: i64 = 100_000_000_000;

@@ -6,12 +6,15 @@ mod read;
 mod write;
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use async_trait::async_trait;
 use tokio::task::spawn_blocking;
 
-use super::{Confirmed, Destinations, Feed, PublishError, Quarantine, Search, Sink, SinkSettings};
+use super::{
+    BusId, Confirmed, Destinations, Feed, Miss, PublishError, Quarantine, Search, Sink,
+    SinkSettings,
+};
 use crate::event::{KeySet, Message, Position};
 use crate::telemetry::Finding;
 use write::Log;
@@ -21,6 +24,7 @@ pub struct FileSink {
     logs: [Arc<Log>; 2],
     max_message_bytes: usize,
     dry_run: bool,
+    id: BusId,
 }
 
 impl FileSink {
@@ -32,6 +36,7 @@ impl FileSink {
             logs: [log(false), log(true)],
             max_message_bytes: settings.max_message_bytes,
             dry_run: settings.dry_run,
+            id: settings.bus_id(b""),
         }
     }
 
@@ -54,6 +59,23 @@ impl Sink for FileSink {
             log.append(Vec::new()).await?;
         }
         Ok(())
+    }
+
+    fn bus_id(&self) -> Option<BusId> {
+        Some(self.id)
+    }
+
+    async fn has_messages_since(&self, since_ms: u64) -> anyhow::Result<bool> {
+        let file = match tokio::fs::metadata(&self.log(false).path).await {
+            Err(error) if error.kind() == std::io::ErrorKind::NotFound => return Ok(false),
+            file => file?,
+        };
+        let since = SystemTime::UNIX_EPOCH + Duration::from_millis(since_ms);
+        Ok(file.is_file() && file.len() > 0 && file.modified()? >= since)
+    }
+
+    fn inline_limit_bytes(&self) -> usize {
+        self.max_message_bytes
     }
 
     fn place(&self, message: &Message<'_>) -> Result<Position, PublishError> {
@@ -84,7 +106,7 @@ impl Sink for FileSink {
         }
         let (path, from, keys) = (log.path.clone(), from.clone(), keys.clone());
         let found = spawn_blocking(move || read::find(&path, &from, end.offset, &keys)).await??;
-        Ok(Search { found, settle_time: Some(Duration::ZERO) })
+        Ok(Search { found, miss: Miss::ConclusiveAfter(Duration::ZERO) })
     }
 
     async fn quarantine(&self, _: &Destinations) -> anyhow::Result<Box<dyn Quarantine>> {

@@ -332,6 +332,13 @@ impl Admin {
         Ok(())
     }
 
+    /// Empty for a server that only imitates Kafka, and names no cluster.
+    pub async fn cluster_id(self: &Arc<Self>) -> anyhow::Result<String> {
+        let admin = self.clone();
+        let id = spawn_blocking(move || admin.consumer.client().fetch_cluster_id(API_TIMEOUT));
+        Ok(id.await?.unwrap_or_default())
+    }
+
     pub async fn metadata(self: &Arc<Self>, topic: Option<Arc<str>>) -> anyhow::Result<Metadata> {
         let admin = self.clone();
         spawn_blocking(move || metadata(&admin.consumer, topic.as_deref())).await?

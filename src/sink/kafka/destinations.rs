@@ -24,6 +24,8 @@ const UNKNOWN: u64 = u64::MAX;
 pub struct Topic {
     pub name: Arc<str>,
     pub max_message_bytes: usize,
+    /// `min.insync.replicas`. It is unknown without the DescribeConfigs permission.
+    pub min_in_sync: Option<usize>,
     /// For each partition, an offset that the log is known to have reached.
     reached: Vec<AtomicU64>,
 }
@@ -47,6 +49,21 @@ impl Topic {
                 .map_or(0, |known| known.load(Ordering::Relaxed));
             let _ = reached.compare_exchange(UNKNOWN, known, Ordering::Relaxed, Ordering::Relaxed);
         }
+    }
+
+    pub async fn has_records_since(
+        &self,
+        admin: &Arc<Admin>,
+        since_ms: u64,
+    ) -> anyhow::Result<bool> {
+        let since = Offset::Offset(since_ms as i64);
+        let answer = look_up(admin, self.name.clone(), self.reached.len(), since).await?;
+        let mut has_records = false;
+        for partition in answer.elements() {
+            partition.error()?;
+            has_records |= matches!(partition.offset(), Offset::Offset(_));
+        }
+        Ok(has_records)
     }
 
     pub fn note_confirmed(&self, position: &Position) {
@@ -149,12 +166,14 @@ async fn prepare_topic(
         (None, Some((partitions, replicas))) => {
             let config = describe(admin, &name).await?;
             let findings = inspect(&name, destination.quarantine, replicas, &config);
-            let max_message_bytes = config
-                .get("max.message.bytes")
-                .and_then(|bytes| bytes.parse().ok())
-                .unwrap_or(usize::MAX);
-            let reached = end_offsets(admin, name.clone(), partitions).await?;
-            Ok((Some(Topic { name, max_message_bytes, reached }), findings))
+            let number = |name: &str| config.get(name).and_then(|value| value.parse().ok());
+            let topic = Topic {
+                max_message_bytes: number("max.message.bytes").unwrap_or(usize::MAX),
+                min_in_sync: number("min.insync.replicas"),
+                reached: end_offsets(admin, name.clone(), partitions).await,
+                name,
+            };
+            Ok((Some(topic), findings))
         }
         (code, _) => blocked(format!(
             "topic {name} cannot be used: {}",
@@ -212,32 +231,34 @@ async fn describe(admin: &Admin, name: &str) -> anyhow::Result<HashMap<String, S
     Ok(entries.filter_map(|entry| Some((entry.name, entry.value?))).collect())
 }
 
-async fn end_offsets(
+/// For each partition its end, or its first offset from a moment on.
+async fn look_up(
     admin: &Arc<Admin>,
     name: Arc<str>,
     partitions: usize,
-) -> anyhow::Result<Vec<AtomicU64>> {
+    wanted: Offset,
+) -> anyhow::Result<TopicPartitionList> {
     let admin = admin.clone();
     spawn_blocking(move || {
         let mut query = TopicPartitionList::new();
         for partition in 0..partitions as i32 {
-            query.add_partition_offset(&name, partition, Offset::End)?;
+            query.add_partition_offset(&name, partition, wanted)?;
         }
-        let answer = admin.consumer.offsets_for_times(query, API_TIMEOUT).unwrap_or_default();
-        let end = |partition| {
-            answer
-                .find_partition(&name, partition)
-                .filter(|found| found.error().is_ok())?
-                .offset()
-                .to_raw()?
-                .try_into()
-                .ok()
-        };
-        Ok((0..partitions as i32)
-            .map(|partition| AtomicU64::new(end(partition).unwrap_or(UNKNOWN)))
-            .collect())
+        Ok(admin.consumer.offsets_for_times(query, API_TIMEOUT)?)
     })
     .await?
+}
+
+async fn end_offsets(admin: &Arc<Admin>, name: Arc<str>, partitions: usize) -> Vec<AtomicU64> {
+    let answer = look_up(admin, name.clone(), partitions, Offset::End).await.unwrap_or_default();
+    let end = |partition| {
+        let found =
+            answer.find_partition(&name, partition).filter(|found| found.error().is_ok())?;
+        found.offset().to_raw()?.try_into().ok()
+    };
+    (0..partitions as i32)
+        .map(|partition| AtomicU64::new(end(partition).unwrap_or(UNKNOWN)))
+        .collect()
 }
 
 fn inspect(

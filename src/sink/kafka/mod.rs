@@ -7,9 +7,10 @@ mod permissions;
 mod producer;
 mod quarantine;
 mod read;
+mod replication;
 mod token;
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
 use anyhow::Context;
@@ -19,7 +20,11 @@ use rdkafka::producer::FutureRecord;
 use tokio::sync::OnceCell;
 use tokio::task::spawn_blocking;
 
-use super::{Confirmed, Destinations, Feed, PublishError, Quarantine, Search, Sink, SinkSettings};
+use super::{
+    BusId, Confirmed, Destinations, Feed, Miss, PublishError, Quarantine, Search, Sink,
+    SinkSettings,
+};
+use crate::event::text::is_token;
 use crate::event::{Destination, KeySet, Message, Position};
 use crate::telemetry::Finding;
 pub use client::check_config;
@@ -39,6 +44,7 @@ pub struct KafkaSink {
 }
 
 struct Prepared {
+    bus: BusId,
     producer: Arc<Producer>,
     /// For each destination its topic, or why it has none that can be used.
     topics: HashMap<Destination, Result<Topic, String>>,
@@ -81,7 +87,8 @@ impl Sink for KafkaSink {
     async fn prepare(&self, destinations: &Destinations) -> anyhow::Result<Vec<Finding>> {
         let (topics, findings) =
             destinations::prepare(self.admin().await?, &self.settings, destinations).await?;
-        let old = self.prepared.load_full();
+        let bus = self.settings.bus_id(self.admin().await?.cluster_id().await?.as_bytes());
+        let old = self.prepared.load_full().filter(|old| old.bus == bus);
         for (destination, topic) in &topics {
             let earlier = old.as_ref().and_then(|old| old.topics.get(destination)?.as_ref().ok());
             topic.iter().for_each(|topic| topic.fill_gaps_from(earlier));
@@ -101,7 +108,7 @@ impl Sink for KafkaSink {
             )),
         };
         producer.current()?;
-        self.prepared.store(Some(Arc::new(Prepared { producer, topics })));
+        self.prepared.store(Some(Arc::new(Prepared { bus, producer, topics })));
         Ok(findings)
     }
 
@@ -109,6 +116,31 @@ impl Sink for KafkaSink {
         let prepared = self.prepared.load_full().context("not prepared")?;
         let any_topic = prepared.topics.values().flatten().next().map(|topic| topic.name.clone());
         self.admin().await?.metadata(any_topic).await.map(drop)
+    }
+
+    fn bus_id(&self) -> Option<BusId> {
+        self.prepared.load().as_ref().map(|prepared| prepared.bus)
+    }
+
+    async fn has_messages_since(&self, since_ms: u64) -> anyhow::Result<bool> {
+        let prepared = self.prepared.load_full().context("not prepared")?;
+        for (_, topic) in prepared.topics.iter().filter(|(destination, _)| !destination.quarantine)
+        {
+            if let Ok(topic) = topic
+                && topic.has_records_since(self.admin().await?, since_ms).await?
+            {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
+    fn inline_limit_bytes(&self) -> usize {
+        let prepared = self.prepared.load();
+        let topics = prepared.iter().flat_map(|prepared| prepared.topics.values().flatten());
+        topics
+            .map(|topic| topic.max_message_bytes)
+            .fold(self.settings.max_message_bytes, usize::min)
     }
 
     fn place(&self, message: &Message<'_>) -> Result<Position, PublishError> {
@@ -149,11 +181,15 @@ impl Sink for KafkaSink {
 
     async fn search(&self, from: &Position, keys: &KeySet) -> anyhow::Result<Search> {
         let prepared = self.prepared.load_full().context("not prepared")?;
-        // A topic that is no longer in use, or is blocked, may have been compacted.
-        let inspected = prepared.topics.values().flatten().any(|topic| topic.name == from.log);
+        let topic = prepared.topics.values().flatten().find(|topic| topic.name == from.log);
+        // This comes before the search, so that all that was replicated by then is seen in it.
+        let miss = match topic {
+            Some(topic) => replication::meaning_of_a_miss(self.admin().await?, topic, from).await?,
+            // A topic that is no longer in use, or is blocked, may have been compacted.
+            None => Miss::Inconclusive,
+        };
         let (clients, from, keys) = (self.clients.clone(), from.clone(), keys.clone());
-        let search = spawn_blocking(move || read::search(&clients, &from, &keys)).await??;
-        Ok(Search { settle_time: search.settle_time.filter(|_| inspected), ..search })
+        spawn_blocking(move || read::search(&clients, &from, &keys, miss)).await?
     }
 
     async fn follow(&self, destinations: &Destinations, from_start: bool) -> anyhow::Result<Feed> {
@@ -169,9 +205,16 @@ impl Sink for KafkaSink {
 
     async fn quarantine(&self, destinations: &Destinations) -> anyhow::Result<Box<dyn Quarantine>> {
         let held = destinations.iter().filter(|destination| destination.quarantine);
-        let topics =
+        let mut topics: BTreeSet<_> =
             held.map(|destination| destinations::topic_name(&self.settings, destination)).collect();
-        Ok(Box::new(quarantine::Records::open(self.clients.clone(), topics)))
+        // A source that was removed from the config may still have messages in quarantine.
+        let (all, prefix) =
+            (self.admin().await?.metadata(None).await?, self.settings.quarantine_prefix() + ".");
+        let is_quarantine = |name: &&str| name.strip_prefix(&prefix).is_some_and(is_token);
+        topics.extend(
+            all.topics().iter().map(|it| it.name()).filter(is_quarantine).map(String::from),
+        );
+        Ok(Box::new(quarantine::Records::open(self.clients.clone(), Vec::from_iter(topics))))
     }
 
     async fn missing_permissions(

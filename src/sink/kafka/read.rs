@@ -14,13 +14,7 @@ use super::client::{self, API_TIMEOUT, Clients, Context};
 use super::destinations::topic_error;
 use super::message::received;
 use crate::event::{KeySet, Position};
-use crate::sink::{Feed, Search};
-
-/// A request that waited in a broker's socket is appended within this once the broker answers.
-const SETTLE_TIME: Duration = Duration::from_secs(1);
-
-/// A record is invisible until the followers have it or drop out: `replica.lag.time.max.ms`, 30 s.
-const REPLICATED_SETTLE_TIME: Duration = Duration::from_secs(35);
+use crate::sink::{Feed, Miss, Search};
 
 const POLL: Duration = Duration::from_millis(100);
 
@@ -72,7 +66,13 @@ pub fn scan(
     Ok(())
 }
 
-pub fn search(clients: &Clients, from: &Position, keys: &KeySet) -> anyhow::Result<Search> {
+/// `miss` is what a miss means if the log still reaches back to `from`.
+pub fn search(
+    clients: &Clients,
+    from: &Position,
+    keys: &KeySet,
+    miss: Miss,
+) -> anyhow::Result<Search> {
     let mut search = Search::default();
     let consumer = clients.consumer()?;
     let (topic, partition, start) = (&*from.log, from.partition as i32, from.offset as i64);
@@ -85,11 +85,9 @@ pub fn search(clients: &Clients, from: &Position, keys: &KeySet) -> anyhow::Resu
         return Ok(search);
     }
     ensure!(!described.partitions().is_empty(), "topic {topic} has no leader");
-    let Some(described) =
-        described.partitions().iter().find(|described| described.id() == partition)
-    else {
+    if !described.partitions().iter().any(|described| described.id() == partition) {
         return Ok(search);
-    };
+    }
 
     let (first, end) = consumer.fetch_watermarks(topic, partition, API_TIMEOUT)?;
     let scanned = scan(&consumer, topic, partition, start.max(first)..end, |record| {
@@ -103,9 +101,10 @@ pub fn search(clients: &Clients, from: &Position, keys: &KeySet) -> anyhow::Resu
         return Ok(search);
     }
     scanned?;
-    let settle_time =
-        if described.replicas().len() > 1 { REPLICATED_SETTLE_TIME } else { SETTLE_TIME };
-    search.settle_time = (first..=end).contains(&start).then_some(settle_time);
+    // While replicas are missing, the visible end may lie before a position that was confirmed.
+    if start >= first && (start <= end || miss == Miss::NotYet) {
+        search.miss = miss;
+    }
     Ok(search)
 }
 

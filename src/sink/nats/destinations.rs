@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::SystemTime;
 
 use anyhow::Context;
 use arc_swap::ArcSwap;
@@ -11,8 +12,8 @@ use async_nats::jetstream::stream::{
 };
 use futures_util::TryStreamExt;
 
-use super::Client;
 use crate::event::{Destination, Position};
+use crate::nats::Client;
 use crate::sink::{Destinations, PublishError, SinkSettings};
 use crate::telemetry::Finding;
 
@@ -22,12 +23,18 @@ pub struct Stream {
     quarantine: bool,
     /// Any sequence seen before a publish is a lower bound for it.
     pub last_sequence: AtomicU64,
+    /// When the stream was created, in nanoseconds, or zero until that is known.
+    pub created: AtomicU64,
     /// For each destination that has been inspected: why it cannot be used, if it cannot.
     blocked_by: ArcSwap<HashMap<Arc<str>, Option<String>>>,
 }
 
 pub fn stream_name(prefix: &str) -> String {
     prefix.to_ascii_uppercase().replace('.', "_")
+}
+
+fn nanoseconds(moment: &(impl Copy + Into<SystemTime>)) -> u64 {
+    (*moment).into().duration_since(SystemTime::UNIX_EPOCH).map_or(0, |time| time.as_nanos() as u64)
 }
 
 impl Stream {
@@ -39,6 +46,7 @@ impl Stream {
             prefix,
             quarantine,
             last_sequence: AtomicU64::new(0),
+            created: AtomicU64::new(0),
         }
     }
 
@@ -61,8 +69,19 @@ impl Stream {
 
     pub async fn refresh(&self, client: &Client) -> anyhow::Result<()> {
         let stream = client.stream(&self.name).await?.context("the stream is gone")?;
-        self.last_sequence.store(stream.cached_info().state.last_sequence, Ordering::Relaxed);
+        self.remember(stream.cached_info());
         Ok(())
+    }
+
+    fn remember(&self, info: &stream::Info) {
+        self.last_sequence.store(info.state.last_sequence, Ordering::Relaxed);
+        self.created.store(nanoseconds(&info.created), Ordering::Relaxed);
+    }
+
+    pub async fn has_messages_since(&self, client: &Client, since_ms: u64) -> anyhow::Result<bool> {
+        let Some(stream) = client.stream(&self.name).await? else { return Ok(false) };
+        let state = &stream.cached_info().state;
+        Ok(state.last_sequence > 0 && nanoseconds(&state.last_timestamp) / 1_000_000 >= since_ms)
     }
 
     pub fn wanted(&self, settings: &SinkSettings) -> Config {
@@ -142,8 +161,9 @@ impl Stream {
         })
     }
 
-    fn inspect(&self, stream::Info { config, state, .. }: &stream::Info) -> Vec<Finding> {
-        self.last_sequence.store(state.last_sequence, Ordering::Relaxed);
+    fn inspect(&self, info: &stream::Info) -> Vec<Finding> {
+        self.remember(info);
+        let config = &info.config;
         let evicts = config.discard == DiscardPolicy::Old
             && (config.max_messages > 0 || config.max_bytes > 0);
         let blocking = [

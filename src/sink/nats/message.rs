@@ -28,11 +28,13 @@ pub fn subject(prefix: &str, message: &Message<'_>) -> String {
     subject
 }
 
-pub fn headers(message: &Message<'_>, stream: &str) -> HeaderMap {
+pub fn headers(message: &Message<'_>, stream: &str, with_id: bool) -> HeaderMap {
     let event = message.event;
     let mut headers = HeaderMap::new();
-    // A source holds no colon, so two deliveries never share this.
-    headers.insert(NATS_MESSAGE_ID, [&event.source, ":", &header_escaped(&event.id)].concat());
+    if with_id {
+        // A source holds no colon, so two deliveries never share this.
+        headers.insert(NATS_MESSAGE_ID, [&event.source, ":", &header_escaped(&event.id)].concat());
+    }
     headers.insert(NATS_EXPECTED_STREAM, stream);
     headers.insert(HeaderName::from_static("ce-datacontenttype"), message.content_type());
     message.for_each_attribute(|attribute, value| {

@@ -1,14 +1,12 @@
 //! NATS JetStream.
 
 mod bodies;
-mod client;
 mod destinations;
 mod message;
 mod permissions;
 mod quarantine;
 mod read;
 
-use std::error::Error;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
@@ -17,27 +15,30 @@ use async_nats::jetstream::message::PublishMessage;
 use async_nats::jetstream::{self, ErrorCode};
 use async_trait::async_trait;
 
-use super::{Confirmed, Destinations, Feed, PublishError, Quarantine, Search, Sink, SinkSettings};
+use super::{
+    BusId, Confirmed, Destinations, Feed, PublishError, Quarantine, Search, Sink, SinkSettings,
+};
 use crate::blob::BodyStore;
 use crate::event::{KeySet, Message, Position};
+use crate::nats::{Client, server_error};
 use crate::telemetry::Finding;
-pub use client::Client;
 use destinations::Stream;
-pub use permissions::{creation_command, missing_stream_permissions};
-pub use read::Scan;
 
 pub struct NatsSink {
     settings: SinkSettings,
     client: Arc<Client>,
     /// Events, then quarantine.
     streams: [Stream; 2],
+    bodies: Arc<bodies::Buckets>,
 }
 
 impl NatsSink {
     pub fn new(settings: &SinkSettings) -> Self {
+        let client = Arc::new(Client::new(settings.access.clone(), settings.publish_timeout));
         Self {
             settings: settings.clone(),
-            client: Arc::new(Client::new(settings.access.clone(), settings.publish_timeout)),
+            bodies: Arc::new(bodies::Buckets::new(client.clone(), settings)),
+            client,
             streams: [false, true].map(|quarantine| Stream::new(settings, quarantine)),
         }
     }
@@ -61,6 +62,20 @@ impl Sink for NatsSink {
         self.streams[0].refresh(&self.client).await
     }
 
+    /// NATS gives a cluster no ID, but a stream keeps the moment of its creation for life.
+    fn bus_id(&self) -> Option<BusId> {
+        let created = self.streams[0].created.load(Ordering::Relaxed);
+        (created > 0).then(|| self.settings.bus_id(&created.to_be_bytes()))
+    }
+
+    async fn has_messages_since(&self, since_ms: u64) -> anyhow::Result<bool> {
+        self.streams[0].has_messages_since(&self.client, since_ms).await
+    }
+
+    fn inline_limit_bytes(&self) -> usize {
+        self.settings.max_message_bytes
+    }
+
     fn place(&self, message: &Message<'_>) -> Result<Position, PublishError> {
         self.stream(message).place(message.destination)
     }
@@ -79,12 +94,19 @@ impl Sink for NatsSink {
         if payload.len() > self.settings.max_message_bytes {
             return Err(PublishError::TooLarge);
         }
-        let publish = PublishMessage::build()
-            .headers(message::headers(message, &stream.name))
-            .payload(payload);
-        // The first await only queues the message; the second is the server's word.
-        let queued = context.send_publish(message::subject(&stream.prefix, message), publish).await;
-        let ack = queued.map_err(classify)?.await.map_err(classify)?;
+        let send = async |with_id| {
+            let publish = PublishMessage::build()
+                .headers(message::headers(message, &stream.name, with_id))
+                .payload(payload.clone());
+            // The first await only queues the message; the second is the server's word.
+            let subject = message::subject(&stream.prefix, message);
+            context.send_publish(subject, publish).await.map_err(classify)?.await.map_err(classify)
+        };
+        let mut ack = send(true).await?;
+        // The stream remembers an ID even after its message has been discarded from quarantine.
+        if ack.duplicate && message.destination.quarantine {
+            ack = send(false).await?;
+        }
         stream.last_sequence.store(ack.sequence, Ordering::Relaxed);
         Ok(Confirmed {
             position: Position { offset: ack.sequence, ..place.clone() },
@@ -118,12 +140,8 @@ impl Sink for NatsSink {
     }
 
     fn body_store(&self) -> Option<Arc<dyn BodyStore>> {
-        Some(Arc::new(bodies::Buckets::new(self.client.clone(), &self.settings)))
+        Some(self.bodies.clone())
     }
-}
-
-pub fn server_error(error: &NatsError) -> Option<&jetstream::Error> {
-    error.source()?.downcast_ref()
 }
 
 fn classify(error: NatsError) -> PublishError {

@@ -7,8 +7,9 @@ use async_nats::jetstream::response::Response;
 use async_trait::async_trait;
 use serde_json::{Value, json};
 
-use super::{Client, Scan, message};
+use super::message;
 use crate::event::{Position, Received};
+use crate::nats::{Client, Scan};
 use crate::sink::Quarantine;
 
 pub struct Messages {

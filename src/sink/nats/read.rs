@@ -2,67 +2,18 @@
 
 use std::time::Duration;
 
-use anyhow::{Context, anyhow, ensure};
-use async_nats::jetstream::consumer::DeliverPolicy;
-use async_nats::jetstream::consumer::pull::{Ordered, OrderedConfig};
+use anyhow::{Context, ensure};
 use async_nats::jetstream::stream::{self, RetentionPolicy};
 use futures_util::StreamExt;
-use tokio::time::timeout;
 
 use super::destinations::Stream;
-use super::{Client, message};
+use super::message;
 use crate::event::{KeySet, Position};
-use crate::sink::{Feed, Search};
+use crate::nats::{Client, Scan, messages};
+use crate::sink::{Feed, Miss, Search};
 
 /// The stream's duplicate window covers a copy that is still on its way after this.
 const SETTLE_TIME: Duration = Duration::from_millis(250);
-
-/// An ephemeral consumer that acknowledges nothing.
-async fn messages(
-    stream: &stream::Stream,
-    start_sequence: u64,
-    headers_only: bool,
-) -> anyhow::Result<Ordered> {
-    let deliver_policy = DeliverPolicy::ByStartSequence { start_sequence };
-    let config = OrderedConfig { deliver_policy, headers_only, ..OrderedConfig::default() };
-    Ok(stream.create_consumer(config).await?.messages().await?)
-}
-
-/// The messages from a sequence to where the stream ended when it was looked up.
-pub struct Scan {
-    messages: Option<Ordered>,
-    end: u64,
-}
-
-impl Scan {
-    pub async fn open(
-        stream: &stream::Stream,
-        from: u64,
-        headers_only: bool,
-    ) -> anyhow::Result<Self> {
-        let state = &stream.cached_info().state;
-        let has_any = state.messages > 0 && from <= state.last_sequence;
-        let messages =
-            if has_any { Some(messages(stream, from.max(1), headers_only).await?) } else { None };
-        Ok(Self { messages, end: state.last_sequence })
-    }
-
-    /// A message and its sequence.
-    pub async fn next(&mut self) -> anyhow::Result<Option<(u64, async_nats::Message)>> {
-        let Some(messages) = &mut self.messages else { return Ok(None) };
-        let message = timeout(Duration::from_secs(10), messages.next())
-            .await
-            .ok()
-            .flatten()
-            .context("the stream stopped delivering")??;
-        let info = message.info().map_err(|error| anyhow!(error))?;
-        let sequence = info.stream_sequence;
-        if sequence >= self.end || info.pending == 0 {
-            self.messages = None;
-        }
-        Ok(Some((sequence, message.message)))
-    }
-}
 
 pub async fn search(client: &Client, from: &Position, keys: &KeySet) -> anyhow::Result<Search> {
     let mut search = Search::default();
@@ -93,7 +44,9 @@ pub async fn search(client: &Client, from: &Position, keys: &KeySet) -> anyhow::
     }
     let without_gaps = from.offset + seen == state.last_sequence + 1
         && config.retention == RetentionPolicy::Limits;
-    search.settle_time = without_gaps.then_some(SETTLE_TIME);
+    if without_gaps {
+        search.miss = Miss::ConclusiveAfter(SETTLE_TIME);
+    }
     Ok(search)
 }
 

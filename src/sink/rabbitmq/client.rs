@@ -1,6 +1,5 @@
 //! One connection, and its pool of channels. After any failure it is replaced whole.
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{anyhow, bail, ensure};
@@ -20,6 +19,7 @@ const API_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub struct Client {
     connection: Connection,
+    pub vhost: String,
     /// A channel carries one unconfirmed message at a time. With more, the library can attach a
     /// return to the wrong publish, and an unroutable message would look confirmed.
     idle_channels: Mutex<Vec<Channel>>,
@@ -42,6 +42,7 @@ impl Client {
             match timeout(API_TIMEOUT, open(url, &settings.access)).await {
                 Ok(Ok(connection)) => {
                     return Ok(Self {
+                        vhost: connection.status().vhost().to_string(),
                         connection,
                         idle_channels: Mutex::default(),
                         publish_timeout: settings.publish_timeout,
@@ -107,7 +108,7 @@ impl Client {
 
     pub async fn publish(
         &self,
-        exchange: &Arc<str>,
+        exchange: &str,
         routing_key: &str,
         payload: &[u8],
         properties: BasicProperties,
@@ -120,13 +121,7 @@ impl Client {
         let options = BasicPublishOptions { mandatory: true, immediate: false };
         let confirm = async {
             channel
-                .basic_publish(
-                    (**exchange).into(),
-                    routing_key.into(),
-                    options,
-                    payload,
-                    properties,
-                )
+                .basic_publish(exchange.into(), routing_key.into(), options, payload, properties)
                 .await?
                 .await
         };

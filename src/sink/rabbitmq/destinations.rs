@@ -17,6 +17,7 @@ pub struct Names {
     pub unrouted: Arc<str>,
     pub quarantine: Arc<str>,
     pub tail: Arc<str>,
+    pub identity: Arc<str>,
 }
 
 impl Names {
@@ -27,6 +28,7 @@ impl Names {
             unrouted: format!("{prefix}.unrouted").into(),
             quarantine: settings.quarantine_prefix().into(),
             tail: format!("{prefix}.tail").into(),
+            identity: format!("{prefix}.identity").into(),
         }
     }
 }
@@ -167,12 +169,10 @@ async fn differences(
     while let Err((AMQPSoftError::PRECONDITIONFAILED, cause)) =
         declare_queue(client, name, false, arguments.clone().into()).await?
     {
-        // "inequivalent arg 'x-message-ttl' for queue … but current is the value '1000' of type …"
-        let quoted = |text: &str| text.split('\'').nth(1).map(String::from);
         let Some(argument) = quoted(&cause).filter(|argument| !differing.contains(argument)) else {
             break;
         };
-        match cause.rsplit_once("current is").and_then(|(_, current)| quoted(current)) {
+        match current_value(&cause) {
             Some(value) => arguments.insert(
                 argument.as_str().into(),
                 value
@@ -184,6 +184,15 @@ async fn differences(
         differing.push(argument);
     }
     Ok(differing)
+}
+
+fn quoted(text: &str) -> Option<String> {
+    text.split('\'').nth(1).map(String::from)
+}
+
+/// From "inequivalent arg 'x-message-ttl' for queue … but current is the value '1000' of type …".
+pub fn current_value(refusal: &str) -> Option<String> {
+    quoted(refusal.rsplit_once("current is")?.1)
 }
 
 fn inspect(name: &str, differing: &[String]) -> Option<Finding> {

@@ -37,7 +37,11 @@ pub fn properties(message: &Message<'_>) -> BasicProperties {
         .with_headers(headers)
 }
 
-pub fn received(destination: String, properties: &BasicProperties, body: Vec<u8>) -> Received {
+pub fn received(
+    destination: String,
+    properties: &BasicProperties,
+    body: impl Into<bytes::Bytes>,
+) -> Received {
     let mut received = Received { destination, body: body.into(), ..Received::default() };
     if let Some(content_type) = properties.content_type() {
         received.add_header(PREFIX, "content-type", content_type.to_string());

@@ -2,6 +2,7 @@
 
 mod client;
 mod destinations;
+mod identity;
 mod message;
 mod permissions;
 mod quarantine;
@@ -17,11 +18,14 @@ use async_trait::async_trait;
 use lapin::Confirmation;
 use tokio::sync::Semaphore;
 
-use super::{Confirmed, Destinations, Feed, PublishError, Quarantine, Search, Sink, SinkSettings};
+use super::{
+    BusId, Confirmed, Destinations, Feed, PublishError, Quarantine, Search, Sink, SinkSettings,
+};
 use crate::event::{Destination, KeySet, Message, Position};
 use crate::telemetry::Finding;
 use client::Client;
 use destinations::{Exchange, Names};
+use identity::Identity;
 
 /// The protocol does not tell the broker's `max_message_size`; this is its default.
 const DEFAULT_MAX_MESSAGE_BYTES: usize = 16 << 20;
@@ -34,6 +38,8 @@ pub struct RabbitSink {
     names: Names,
     connection_attempts: AtomicUsize,
     prepared: ArcSwapOption<Prepared>,
+    /// Outlasts a connection, so that a resend is known for a duplicate during an outage too.
+    identity: ArcSwapOption<Identity>,
 }
 
 struct Prepared {
@@ -58,6 +64,7 @@ impl RabbitSink {
             names: Names::new(settings),
             connection_attempts: AtomicUsize::new(0),
             prepared: ArcSwapOption::empty(),
+            identity: ArcSwapOption::empty(),
         }
     }
 
@@ -79,7 +86,12 @@ impl RabbitSink {
     ) -> anyhow::Result<(Prepared, Vec<Finding>)> {
         let (client, tap) = match old {
             Some(old) => (old.client.clone(), old.tap.clone()),
-            None => (self.connect().await?, None),
+            None => {
+                let client = self.connect().await?;
+                let identity = Identity::ask(&client, &self.settings, &self.names).await?;
+                self.identity.store(Some(Arc::new(identity)));
+                (client, None)
+            }
         };
         let ([events, unrouted, quarantine], findings) =
             destinations::prepare(&client, &self.settings, &self.names).await?;
@@ -129,6 +141,19 @@ impl Sink for RabbitSink {
         prepared.client.round_trip().await.context("no answer")
     }
 
+    fn bus_id(&self) -> Option<BusId> {
+        self.identity.load().as_ref().map(|identity| identity.bus)
+    }
+
+    async fn has_messages_since(&self, _: u64) -> anyhow::Result<bool> {
+        Ok(self.identity.load().as_ref().context("not prepared")?.was_used_before())
+    }
+
+    fn inline_limit_bytes(&self) -> usize {
+        let configured = Some(self.settings.max_message_bytes).filter(|limit| *limit != usize::MAX);
+        configured.unwrap_or(DEFAULT_MAX_MESSAGE_BYTES)
+    }
+
     fn place(&self, message: &Message<'_>) -> Result<Position, PublishError> {
         let log = self.prepared()?.exchange(message).usable()?.clone();
         Ok(Position { log, partition: 0, offset: 0 })
@@ -141,8 +166,7 @@ impl Sink for RabbitSink {
     ) -> Result<Confirmed, PublishError> {
         let prepared = self.prepared()?;
         let payload = message.payload();
-        let limit = Some(self.settings.max_message_bytes).filter(|limit| *limit != usize::MAX);
-        if payload.len() > limit.unwrap_or(DEFAULT_MAX_MESSAGE_BYTES) {
+        if payload.len() > self.inline_limit_bytes() {
             return Err(PublishError::TooLarge);
         }
         let turns = prepared.turns.get(message.destination).ok_or_else(|| {

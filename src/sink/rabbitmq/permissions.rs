@@ -10,7 +10,7 @@ use crate::sink::SinkSettings;
 use crate::telemetry::Finding;
 
 pub fn creation_script(names: &Names) -> String {
-    let Names { events, unrouted, quarantine, tail } = names;
+    let Names { events, unrouted, quarantine, tail, .. } = names;
     let mut script = format!(
         "# hookbus needs write access to these exchanges, and read access to queue {quarantine}.\n"
     );
@@ -35,6 +35,21 @@ pub fn creation_script(names: &Names) -> String {
 }
 
 /// RabbitMQ checks a permission before it finds that the request is nonsense.
+pub async fn may_write(client: &Client, exchange: &str) -> anyhow::Result<bool> {
+    let nowhere = format!("{exchange}.no-such-exchange");
+    let (options, arguments) = (ExchangeBindOptions::default(), FieldTable::default());
+    let bound = client
+        .ask(async |channel| {
+            channel
+                .exchange_bind(exchange.into(), nowhere.into(), "".into(), options, arguments)
+                .await
+        })
+        .await?;
+    Ok(
+        !matches!(&bound, Err((AMQPSoftError::ACCESSREFUSED, cause)) if cause.contains("write access")),
+    )
+}
+
 pub async fn missing(
     client: &Client,
     settings: &SinkSettings,
@@ -42,17 +57,7 @@ pub async fn missing(
 ) -> anyhow::Result<Vec<Finding>> {
     let mut findings = Vec::new();
     for name in [&names.events, &names.unrouted, &names.quarantine] {
-        let nowhere = format!("{name}.no-such-exchange");
-        let (options, arguments) = (ExchangeBindOptions::default(), FieldTable::default());
-        let bound = client
-            .ask(async |channel| {
-                channel
-                    .exchange_bind((**name).into(), nowhere.into(), "".into(), options, arguments)
-                    .await
-            })
-            .await?;
-        if matches!(&bound, Err((AMQPSoftError::ACCESSREFUSED, cause)) if cause.contains("write access"))
-        {
+        if !may_write(client, name).await? {
             findings.push(Finding::blocking(format!(
                 "the write permission on exchange {name} is missing"
             )));

@@ -20,7 +20,8 @@ use tokio_util::task::AbortOnDropHandle;
 use super::client::Client;
 use super::destinations::{self, Names};
 use super::message;
-use crate::event::{Message, now_ms};
+use crate::clock::now_ms;
+use crate::event::Message;
 use crate::sink::{Feed, SinkSettings};
 
 const ANNOUNCEMENTS: &str = "watching";

@@ -23,6 +23,12 @@ pub enum Fault {
     DropConnections,
     RestartLedger,
     FillDisk,
+    /// SIGTERM, and a new start.
+    Terminate,
+    /// Every replica takes up another retention and another record key.
+    Reload,
+    /// The schemas are mended for a moment, and what is held is released.
+    Release,
 }
 
 fn await_death(replica: &mut Bridge) {
@@ -42,6 +48,11 @@ impl Fault {
         }
     }
 
+    /// As opposed to what an operator does on an ordinary day.
+    pub fn justifies_marks(self) -> bool {
+        !matches!(self, Self::Terminate | Self::Reload | Self::Release)
+    }
+
     /// For spreading the load over all faults.
     pub fn usual_time(self) -> Duration {
         Duration::from_secs(match self {
@@ -58,13 +69,13 @@ impl Fault {
     pub fn inject(self, site: &mut Site, random: &mut StdRng) {
         let chosen = random.random_range(0..site.replicas.len());
         let pause = Duration::from_millis(random.random_range(0..1000));
-        let pass = random.random_range(1..30);
+        let pass: u32 = random.random_range(1..30);
         let replica = &mut site.replicas[chosen];
         match self {
             Self::KillReplica => {
                 replica.kill();
                 // Now and then for longer than the lease, so that the other replica takes over.
-                sleep(if pass % 5 == 0 && site.ledger != LedgerKind::Embedded {
+                sleep(if pass.is_multiple_of(5) && site.ledger != LedgerKind::Embedded {
                     Duration::from_secs(8)
                 } else {
                     pause / 2
@@ -102,6 +113,21 @@ impl Fault {
                 await_death(replica);
                 replica.restart();
             }
+            Self::Terminate => {
+                replica.stop();
+                replica.restart();
+            }
+            Self::Reload => {
+                let key = ["id", "type"][pass as usize % 2];
+                for replica in &mut site.replicas {
+                    let days = 7 + pass;
+                    replica.configure(&format!(
+                        "[sources.code]\nretention = '{days}d'\nroutes = [{{ key = '{key}' }}]"
+                    ));
+                    replica.reload();
+                }
+            }
+            Self::Release => site.release(chosen),
             Self::KillBroker | Self::KillLeader => {
                 let name = site.bus.name_for("code");
                 let broker = site.bus.broker();

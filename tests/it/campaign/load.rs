@@ -1,5 +1,6 @@
 //! Senders that retry, senders that never do, and senders that hang up, at a steady rate.
 
+use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::time::{Duration, Instant};
@@ -16,6 +17,8 @@ use crate::harness::*;
 
 const CONNECTIONS_PER_REPLICA: usize = 96;
 const SENDER_PATIENCE: Duration = Duration::from_secs(3);
+/// A body of this size goes by reference.
+pub const BIG_BYTES: usize = 20_000;
 const LONGEST_RUN: Duration = Duration::from_secs(900);
 
 pub struct Sent {
@@ -24,8 +27,8 @@ pub struct Sent {
     pub promised: bool,
     /// Some copy was not answered 2xx.
     pub had_trouble: bool,
-    pub first_sent: Instant,
-    pub last_answered: Instant,
+    /// From the start of each request to its answer.
+    pub requests: Vec<Range<Instant>>,
 }
 
 struct Replica {
@@ -64,7 +67,7 @@ impl Replica {
             .as_ref()
             .map(Response::outcome)
         {
-            Some((200, "published" | "duplicate")) => Reply::Success,
+            Some((200, "published" | "duplicate" | "quarantined")) => Reply::Success,
             Some((503, "spooled")) => Reply::Spooled,
             Some((503, "unavailable")) | None => Reply::Failure,
             Some(other) => panic!("unexpected answer {other:?}"),
@@ -76,16 +79,26 @@ async fn deliver(id: String, replicas: Arc<Vec<Replica>>, seed: u64) -> Sent {
     let mut random = StdRng::seed_from_u64(seed);
     let (retries, resent, hangs_up) =
         (random.random_bool(0.5), random.random_bool(0.2), random.random_bool(0.01));
+    // One in thirty fails its schema until that is mended, and one in a hundred is big.
+    let size = if random.random_bool(1.0 / 30.0) { json!(null) } else { json!(1) };
+    let text = " ".repeat(if random.random_bool(0.01) { BIG_BYTES } else { 0 });
     let request = || {
         if retries {
-            stripe(&json!({ "id": id, "type": "invoice.paid", "data": { "object": { "id": id } } }))
+            stripe(
+                &json!({ "id": id, "type": "invoice.paid", "data": { "object": { "id": id } }, "size": size, "text": text }),
+            )
         } else {
-            github(&id)
+            github_body("push", &id, json!({ "after": id, "size": size, "text": text }).to_string())
         }
     };
     let first = random.random_range(0..replicas.len());
-    let post =
-        |turn: usize, hang_up| replicas[(first + turn) % replicas.len()].post(request, hang_up);
+    let requests = Mutex::new(Vec::new());
+    let post = async |turn: usize, hang_up| {
+        let began = Instant::now();
+        let reply = replicas[(first + turn) % replicas.len()].post(request, hang_up).await;
+        requests.lock().push(began..Instant::now());
+        reply
+    };
 
     let first_sent = Instant::now();
     // Half of the resends race the first copy. The rest come once any outage has had its effect.
@@ -112,7 +125,7 @@ async fn deliver(id: String, replicas: Arc<Vec<Replica>>, seed: u64) -> Sent {
     replies.extend(resend);
     let promised = replies.iter().any(|reply| !matches!(reply, Reply::Failure));
     let had_trouble = replies.iter().any(|reply| !matches!(reply, Reply::Success));
-    Sent { id, promised, had_trouble, first_sent, last_answered: Instant::now() }
+    Sent { id, promised, had_trouble, requests: requests.into_inner() }
 }
 
 pub struct Load {

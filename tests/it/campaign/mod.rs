@@ -7,7 +7,8 @@ mod faults;
 mod load;
 
 use std::collections::HashMap;
-use std::time::Duration;
+use std::ops::Range;
+use std::time::{Duration, Instant};
 
 use rand::SeedableRng;
 use rand::rngs::StdRng;
@@ -32,6 +33,7 @@ struct Site {
     valkey: Option<Valkey>,
     /// The first replica's.
     disk: SmallDisk,
+    _bodies: tempfile::TempDir,
 }
 
 #[derive(Debug, Default)]
@@ -43,6 +45,9 @@ struct Count {
     unmarked_duplicates: usize,
     duplicates: usize,
     marks: usize,
+    /// Those on deliveries that no fault has touched.
+    needless_marks: usize,
+    by_reference: usize,
 }
 
 impl Site {
@@ -67,13 +72,32 @@ impl Site {
             + "ledger.lease = '6s'\nsources.code.deadline = '2s'\nsources.billing.deadline = '2s'\nsink.partitions = 3\n";
         config += &format!("ledger.kind = '{}'\n", format!("{ledger:?}").to_lowercase());
         config.extend(valkey.as_ref().map(|valkey| format!("ledger.url = '{}'\n", valkey.url())));
+        let bodies = tempfile::tempdir().unwrap();
+        config += &format!(
+            "bodies.url = '{}'\nsink.max_message_size = '{}B'\n",
+            bodies.path().display(),
+            load::BIG_BYTES / 2
+        );
         let mut configs = vec![format!("{config}data_dir = '{}/data'", disk.path().display())];
         configs.extend((ledger != LedgerKind::Embedded).then_some(config));
-        let replicas = configs
-            .iter()
-            .map(|config| Bridge::new(config).only(&["code", "billing"]).started())
-            .collect();
-        Self { replicas, bus, ledger, valkey, disk }
+        let replicas = configs.iter().map(|config| {
+            let replica = Bridge::new(config).only(&["code", "billing"]);
+            write_schemas(&replica, false);
+            replica.started()
+        });
+        Self { replicas: replicas.collect(), bus, ledger, valkey, disk, _bodies: bodies }
+    }
+
+    fn release(&self, replica: usize) {
+        let replica = &self.replicas[replica];
+        write_schemas(replica, true);
+        // The first may be answered by a reload that began before the files were written.
+        (0..2).for_each(|_| replica.reload());
+        eventually("a release goes through", 120, || {
+            replica.run(&["quarantine", "release"]).succeeded.then_some(())
+        });
+        write_schemas(replica, false);
+        replica.reload();
     }
 
     fn await_quiet(&self) {
@@ -100,12 +124,21 @@ impl Site {
         let mut windows = Vec::new();
         for fault in &faults {
             std::thread::sleep(CALM);
-            let started = std::time::Instant::now();
+            let started = Instant::now();
             fault.inject(self, &mut random);
-            windows.push(started..std::time::Instant::now());
+            if fault.justifies_marks() {
+                for (replica, series) in
+                    self.replicas.iter().flat_map(|it| [(it, "broker_up"), (it, "ledger_up")])
+                {
+                    replica.await_metric(series, 1.0);
+                }
+                windows.push(started - RECORDING_TIME..Instant::now());
+            }
         }
         let sent = load.finish();
         self.await_quiet();
+        self.release(0);
+        self.replicas[0].run(&["quarantine", "list"]).expect(true, &["Nothing is in quarantine"]);
 
         let mut copies: HashMap<String, (usize, usize)> = HashMap::new();
         let mut events = self.bus.events(&self.replicas[0]);
@@ -117,12 +150,19 @@ impl Site {
             (*all, *marked) = (*all + 1, *marked + usize::from(seen.get("indoubt").is_some()));
         }
         let mut count = Count { deliveries: sent.len(), faults: faults.len(), ..Count::default() };
+        count.by_reference = events
+            .iter()
+            .filter(|it| it.id().starts_with(name) && it.get("dataref").is_some())
+            .count();
         for delivery in &sent {
             let (all, marked) = copies.get(&delivery.id).copied().unwrap_or_default();
-            let overlaps = |window: &std::ops::Range<_>| {
-                delivery.first_sent < window.end && window.start < delivery.last_answered
+            let overlaps = |window: &Range<Instant>| {
+                delivery.requests.iter().any(|it| it.start < window.end && window.start < it.end)
             };
-            count.touched += usize::from(delivery.had_trouble || windows.iter().any(overlaps));
+            let is_touched =
+                !windows.is_empty() && (delivery.had_trouble || windows.iter().any(overlaps));
+            count.touched += usize::from(is_touched);
+            count.needless_marks += if is_touched { 0 } else { marked };
             count.missing += usize::from(delivery.promised && all == 0);
             count.unmarked_duplicates += (all - marked).saturating_sub(1);
             count.duplicates += all.saturating_sub(1);
@@ -136,6 +176,7 @@ impl Site {
             unmarked_duplicates,
             duplicates,
             marks,
+            ..
         } = count;
         println!(
             "{:?} with {:?}, {name}: {deliveries} deliveries, {injected} faults, {touched} touched, {missing} missing, \
@@ -151,7 +192,11 @@ impl Site {
             (0, 0),
             "missing, and unmarked duplicates"
         );
-        assert!(count.marks <= count.touched);
+        assert_eq!(count.needless_marks, 0, "marks on deliveries that no fault has touched");
+        assert!(
+            count.touched < count.deliveries && count.by_reference > 0,
+            "the load should try every check"
+        );
         count
     }
 
@@ -166,11 +211,28 @@ impl Site {
     }
 }
 
+fn write_schemas(replica: &Bridge, is_mended: bool) {
+    let types = if is_mended { r#"["integer", "null"]"# } else { r#""integer""# };
+    for sender in ["github", "stripe"] {
+        replica.write(
+            &format!("schemas/{sender}/_default.json"),
+            format!(r#"{{"properties": {{"size": {{"type": {types}}}}}}}"#),
+        );
+    }
+}
+
+/// A confirm is recorded just after its answer, so a fault also touches what was answered then.
+const RECORDING_TIME: Duration = Duration::from_millis(250);
+
 /// Between two faults.
 const CALM: Duration = Duration::from_secs(1);
 
 fn on_one_node(kind: BusKind, ledger: LedgerKind) {
     let mut site = Site::start(kind, ledger, Broker::proxied);
+    let routine = [Fault::Terminate, Fault::Reload, Fault::Release].repeat(sized(1, 4));
+    let count = site.stage("routine", routine, sized(1000, 20_000));
+    assert_eq!((count.marks, count.duplicates), (0, 0), "marks and duplicates without a fault");
+
     let steps = ["verified", "claimed", "confirmed", "recorded", "settling", "spooled", "drained"]
         .map(Fault::CrashAt);
     site.kills(
@@ -189,6 +251,8 @@ fn on_one_node(kind: BusKind, ledger: LedgerKind) {
         Fault::RestartLedger,
         Fault::FillDisk,
         Fault::KillReplica,
+        Fault::Terminate,
+        Fault::Release,
     ];
     site.stage("stalls", stalls.repeat(2), sized(2000, 55_000));
 }

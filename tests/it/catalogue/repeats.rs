@@ -80,3 +80,20 @@ fn a_replay_cannot_hide_behind_another_hook_id() {
         [None, Some("guid")]
     );
 }
+
+#[test]
+fn the_resend_of_an_event_that_has_no_id_is_marked() {
+    for (name, body) in [
+        ("sendgrid", json!([{ "event": "delivered", "email": "a@example.com" }])),
+        ("meta", json!({ "object": "page" })),
+    ] {
+        let signer = super::signer::Signer::new(name);
+        let bridge = signer.bridge(&signer.host(), &[], "");
+        (0..2).for_each(|_| drop(bridge.deliver(&signer.post(&body))));
+        let seen = [bridge.events(), bridge.quarantined()].concat();
+        assert!(
+            seen.len() == 1 || seen[1].get("repeatof") == Some(seen[0].id()),
+            "{name}: {seen:?}"
+        );
+    }
+}

@@ -4,8 +4,7 @@ use aws_lc_rs::rand::SystemRandom;
 use aws_lc_rs::signature::{RSA_PKCS1_SHA256, RsaKeyPair};
 use base64::Engine;
 use base64::prelude::{BASE64_STANDARD, BASE64_URL_SAFE_NO_PAD};
-use hookbus::secret::Secret;
-use hookbus::sender::{self, Draft, Sender};
+use hookbus::internals::{Draft, Secret, Sender, find_sender};
 use http::StatusCode;
 use rcgen::{KeyPair, PublicKeyData};
 use serde_json::{Value, json};
@@ -49,7 +48,7 @@ impl Signer {
                 (BASE64_STANDARD.encode(pair.subject_public_key_info()), pair.serialize_pem())
             }
             _ => {
-                let secret = sender::find(name).unwrap().new_secret().unwrap();
+                let secret = find_sender(name).unwrap().new_secret().unwrap();
                 (secret.clone(), secret)
             }
         };
@@ -65,7 +64,7 @@ impl Signer {
     }
 
     pub fn sender(&self) -> &'static dyn Sender {
-        sender::find(self.name).unwrap()
+        find_sender(self.name).unwrap()
     }
 
     pub fn path(&self) -> String {

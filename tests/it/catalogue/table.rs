@@ -1,6 +1,6 @@
 //! What holds for every built-in sender, a row each.
 
-use hookbus::sender::catalogue::{self, Evidence};
+use hookbus::internals::{Evidence, catalogue};
 use serde_json::{Map, Value, json};
 
 use super::signer::{Signer, edited};
@@ -86,7 +86,12 @@ fn success(name: &str) -> (u16, &str) {
 
 #[test]
 fn each_sender_is_accepted_altered_stale_rotated_resent_and_answered() {
-    assert!(SENDERS.iter().map(|(name, ..)| *name).eq(catalogue::names()));
+    assert!(
+        SENDERS
+            .iter()
+            .map(|(name, ..)| *name)
+            .eq(catalogue().iter().map(|entry| entry.sender.profile().name))
+    );
     for &(name, offers, _) in SENDERS {
         let (old, (status, reply)) = (Signer::new(name), success(name));
         let (new, host) = (old.rotated(), old.host());
@@ -134,7 +139,13 @@ fn each_sdk_accepts_what_hookbus_accepts_and_only_under_its_key() {
     let mut jobs = Vec::new();
     for &(name, _, library) in SENDERS {
         assert_eq!(
-            catalogue::entry(name).unwrap().about.evidence == Evidence::Sdk,
+            catalogue()
+                .iter()
+                .find(|entry| entry.sender.profile().name == name)
+                .unwrap()
+                .about
+                .evidence
+                == Evidence::Sdk,
             !library.is_empty(),
             "{name}"
         );
@@ -170,7 +181,11 @@ fn each_sdk_accepts_what_hookbus_accepts_and_only_under_its_key() {
 fn senders_lists_each_and_shows_a_config_that_passes() {
     let bridge = Bridge::new("");
     let list = bridge.run(&["senders"]).expect(true, &[]).stdout;
-    assert!(list.lines().map(|line| line.split(' ').next().unwrap()).eq(catalogue::names()));
+    assert!(
+        list.lines()
+            .map(|line| line.split(' ').next().unwrap())
+            .eq(catalogue().iter().map(|entry| entry.sender.profile().name))
+    );
     bridge
         .run(&["senders", "meta"])
         .expect(true, &["[sources.meta]", "verify_token = ", "- Set-up: "]);
@@ -178,7 +193,7 @@ fn senders_lists_each_and_shows_a_config_that_passes() {
     Bridge::new("sources.code.sender = 'meta'")
         .run(&["check"])
         .expect(true, &["warning", "verify_token"]);
-    for entry in catalogue::entries() {
+    for entry in catalogue() {
         bridge.write("hookbus.toml", entry.config());
         bridge.run(&["check", "--no-secrets"]).expect(true, &[]);
     }

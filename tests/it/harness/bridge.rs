@@ -19,6 +19,7 @@ pub struct Bridge {
     pub port: u16,
     pub admin_port: u16,
     pub environment: Vec<(&'static str, String)>,
+    pub program: PathBuf,
     config: Table,
     folder: TempDir,
 }
@@ -78,6 +79,10 @@ impl Bridge {
             port,
             admin_port,
             environment: Vec::new(),
+            program: std::env::var("HOOKBUS_TEST_PROGRAM")
+                .as_deref()
+                .unwrap_or(env!("CARGO_BIN_EXE_hookbus"))
+                .into(),
             config: base.parse().unwrap(),
             folder: TempDir::new().unwrap(),
         };
@@ -106,6 +111,15 @@ impl Bridge {
         self.write("hookbus.toml", self.config.to_string());
     }
 
+    /// Has a running bridge read its files again, and waits until it has.
+    pub fn reload(&self) {
+        let before = self.metric("reloads_total");
+        self.signal("HUP");
+        eventually("the reload takes effect", 60, || {
+            (self.metric("reloads_total") > before).then_some(())
+        });
+    }
+
     pub fn path(&self, name: &str) -> PathBuf {
         self.folder.path().join(name)
     }
@@ -120,7 +134,7 @@ impl Bridge {
     }
 
     pub fn command(&self, arguments: &[&str]) -> Command {
-        let mut command = Command::new(env!("CARGO_BIN_EXE_hookbus"));
+        let mut command = Command::new(&self.program);
         command.args(arguments).current_dir(self.folder.path()).env_remove("HOOKBUS_CONFIG");
         command.envs([
             ("SECRET", SECRET),
@@ -170,9 +184,12 @@ impl Bridge {
     /// Sends SIGTERM and expects a clean exit.
     pub fn stop(&mut self) {
         self.signal("TERM");
-        let status =
-            eventually("hookbus exits", 60, || self.process.as_mut().unwrap().exit_status());
+        let status = self.await_exit();
         assert!(status.success(), "{status}");
+    }
+
+    pub fn await_exit(&mut self) -> std::process::ExitStatus {
+        eventually("hookbus exits", 60, || self.process.as_mut().unwrap().exit_status())
     }
 
     pub fn post(&self, request: &Request) -> Response {
@@ -227,6 +244,10 @@ impl Bridge {
             [("broker_up", 1.0), ("ledger_up", 1.0), ("spool_bytes", 0.0), ("claims_in_doubt", 0.0)]
         {
             self.await_metric(series, value);
+        }
+        // The previous release has no such metric, since it keeps its notes in the spool.
+        if self.admin("/metrics").unwrap().body.contains("hookbus_ledger_notes") {
+            self.await_metric("ledger_notes", 0.0);
         }
     }
 

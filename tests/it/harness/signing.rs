@@ -1,8 +1,7 @@
 //! Signed requests, for tests that are not about signatures.
 
 use hmac::{Hmac, KeyInit, Mac};
-use hookbus::secret::Secret;
-use hookbus::sender::{self, Draft};
+use hookbus::internals::{Draft, Secret, find_sender};
 
 use super::{PUBLIC_URL, Request};
 
@@ -56,7 +55,7 @@ pub fn stripe(body: &serde_json::Value) -> Request {
 /// Signed by hookbus's own signer, which other tests hold against the senders' SDKs.
 pub fn signed(source: &str, id: &str, body: Option<&[u8]>, now_seconds: i64) -> Request {
     let name = SOURCES.iter().find(|(known, _)| *known == source).unwrap().1;
-    let sender = sender::find(name).unwrap();
+    let sender = find_sender(name).unwrap();
     let key =
         sender.key(&Secret::new(if source == "users" { STANDARD_SECRET } else { SECRET })).unwrap();
     let body = body.map_or_else(|| sender.sample(sender.usual_type(), id), <[u8]>::to_vec);

@@ -49,7 +49,7 @@
 - name: a spool fills
   series:
     - ['hookbus_spool_bytes{pod="a"}', "0+10x10"]
-    - ['hookbus_spool_limit_bytes{pod="a"}', "100x10"]
+    - ['hookbus_spool_room_bytes{pod="a"}', "100-10x10"]
   firing: [[7, []], [9, [HookbusSpoolAlmostFull]]]
 
 - name: of three replicas that go, one is empty and one comes back at another address
@@ -106,3 +106,9 @@
   series:
     - ['hookbus_gap_timestamp_seconds{pod="a", source="code"}', "0x4 300x9 0x1500"]
   firing: [[4, []], [5, [HookbusGap]], [1400, [HookbusGap]], [1450, []]]
+
+- name: a ledger loses its records, and a spool file is damaged
+  series:
+    - ['hookbus_ledger_incomplete{pod="a"}', "0x4 1x9"]
+    - ['hookbus_spool_damaged_files{pod="a"}', "0x4 1x4 0x4"]
+  firing: [[4, []], [7, [HookbusLedgerIncomplete, HookbusSpoolDamaged]], [12, [HookbusLedgerIncomplete]]]

@@ -1,6 +1,6 @@
 //! What the templates make of values, and which values they refuse.
 
-use hookbus::config::Config;
+use hookbus::internals::Config;
 use serde_json::json;
 
 use super::chart::{

@@ -5,7 +5,7 @@
 use std::collections::BTreeMap;
 use std::num::NonZeroU16;
 
-use hookbus::config::Config;
+use hookbus::internals::Config;
 use schemars::JsonSchema;
 use schemars::generate::SchemaSettings;
 

@@ -3,11 +3,7 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
-use hookbus::capture::{Capture, CaptureSettings};
-use hookbus::config::Loader;
-use hookbus::settings::Secrets;
-use hookbus::source::Fetched;
-use hookbus::telemetry::Outcome;
+use hookbus::internals::{Capture, CaptureSettings, Fetched, Loader, Outcome, Secrets};
 
 use crate::harness::Bridge;
 
@@ -20,8 +16,14 @@ fn a_pulled_event_is_listed_and_lets_go_of_the_buffer_that_it_came_in() {
         let capture = Arc::new(Capture::default());
         capture.configure(CaptureSettings { memory_bytes: 4 << 20, bodies });
         let fetched = Fetched { body: list.slice(1..list.len() - 1), ..Fetched::default() };
-        let delivery = Arc::new(settings.sources.named("billing").unwrap().adopt(fetched));
-        capture.keep_pulled(&delivery, &Outcome::Published.into(), tokio::time::Instant::now());
+        let source = settings.sources.named("billing").unwrap();
+        let delivery = Arc::new(source.adopt(fetched));
+        capture.keep_pulled(
+            source,
+            &delivery,
+            &Outcome::Published.into(),
+            tokio::time::Instant::now(),
+        );
         drop(delivery);
         assert!(list.is_unique());
 

@@ -269,24 +269,24 @@ fn a_restart_goes_on_from_the_checkpoint_and_since_adds_history() {
 
 #[test]
 fn a_pause_longer_than_the_senders_window_is_reported() {
-    use hookbus::config::Loader;
-    use hookbus::event::Key;
-    use hookbus::ledger::Checkpoint;
+    use hookbus::internals::{Checkpoint, Key, now_ms};
+
+    use crate::ledger_contract::{open, settings, write};
 
     let api = Api::start(GitHub::new());
     let mut bridge = Bridge::new(&api.section("code", HOOK));
     let long_ago = jiff::Timestamp::now() - Duration::from_secs(4 * 86_400);
-    block_on(async {
-        let settings =
-            Loader::new(&bridge.path("hookbus.toml"), hookbus::settings::Secrets::None).load();
-        let engine =
-            hookbus::server::Engine::open(&settings.unwrap(), Default::default()).await.unwrap();
-        let checkpoint = Checkpoint { floor: long_ago, reached: long_ago };
-        for list in ["", "repos/acme/shop/hooks/123/deliveries"] {
-            let key = Key::of(&[b"checkpoint", b"code", list.as_bytes()]);
-            engine.pipeline.records.ledger.set_checkpoint(key, checkpoint).await.unwrap();
-        }
-    });
+    let store = open(&settings(&bridge), 0);
+    let checkpoint = Checkpoint { floor: long_ago, reached: long_ago }.encode(now_ms() + 600_000);
+    for list in ["", "repos/acme/shop/hooks/123/deliveries"] {
+        write(
+            &*store,
+            Key::of(&[b"checkpoint", b"code", list.as_bytes()]),
+            None,
+            checkpoint.clone(),
+        );
+    }
+    drop(store);
     api.state().sender.list("still-listed", now() - 2 * 86_400);
     bridge.restart();
     assert_eq!(ids(&bridge, 1), ["still-listed"]);

@@ -128,6 +128,16 @@ impl Broker {
         }
     }
 
+    /// Where a node keeps its data.
+    pub fn data_folder(&self, node: usize) -> std::path::PathBuf {
+        self.layout.nodes[node].dir.join("data")
+    }
+
+    /// RabbitMQ: sets a policy on every queue.
+    pub fn limit_deliveries(&self, limit: u32) {
+        rabbitmq::limit_deliveries(&self.layout, &self.layout.nodes[0], limit);
+    }
+
     /// Sends SIGKILL.
     pub fn kill(&mut self, node: usize) {
         if self.kind == BrokerKind::RabbitMq && self.servers[node].is_up() {

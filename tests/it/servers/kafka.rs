@@ -9,14 +9,14 @@ use super::process::output;
 use super::server::send;
 use super::{LIMITED_USER, PASSWORD, USER, tool};
 
-const CLUSTER_ID: &str = "aG9va2J1cy10ZXN0LWlkcw";
-
 /// Formats the node's storage, and gives the command that starts it.
 pub(super) fn command(layout: &Layout, node: &Node) -> Command {
     let config = node.write("server.properties", &properties(layout, node));
 
     let mut format = java("kafka.tools.StorageTool");
-    format.args(["format", "-t", CLUSTER_ID, "-c"]).arg(&config);
+    // The first node's port is unique among the clusters that run at one time.
+    let cluster_id = format!("cluster-of-port-{:05}A", layout.nodes[0].peer_port);
+    format.args(["format", "-t", &cluster_id, "-c"]).arg(&config);
     if layout.secured {
         for user in [USER, LIMITED_USER] {
             format.arg("--add-scram");

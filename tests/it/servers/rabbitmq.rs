@@ -145,6 +145,14 @@ pub(super) fn save_queue_list(layout: &Layout, node: &Node) {
     let _ = ask(layout, node, order);
 }
 
+pub(super) fn limit_deliveries(layout: &Layout, node: &Node, limit: u32) {
+    let order = format!(
+        r#"Call(rabbit_policy, set, [<<"/">>, <<"limit">>, <<".*">>, [{{<<"delivery-limit">>, {limit}}}],
+        0, <<"queues">>, <<"test">>])"#
+    );
+    assert_eq!(ask(layout, node, &order).unwrap(), "ok");
+}
+
 /// Evaluates Erlang in which `Call(Module, Function, Args)` runs on `Node`. This starts several
 /// times faster than `rabbitmqctl eval`, and opens no port.
 fn ask(layout: &Layout, node: &Node, question: &str) -> Result<String, String> {

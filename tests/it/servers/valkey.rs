@@ -111,6 +111,22 @@ impl Valkey {
         self.url.clone()
     }
 
+    /// Where the first primary keeps its data.
+    pub fn folder(&self) -> &Path {
+        self.nodes[0].dir.path()
+    }
+
+    /// The raw reply of the first primary.
+    pub fn ask(&self, command: &str) -> String {
+        ask(&self.nodes[0].socket(), command).unwrap()
+    }
+
+    /// Has a sentinel promote the replica, while the primary goes on taking writes.
+    pub fn fail_over(&mut self) {
+        let command = format!("SENTINEL FAILOVER {SENTINEL_MASTER}");
+        self.nodes.last_mut().unwrap().wait_for(&command, "+OK");
+    }
+
     /// Sends SIGKILL to the first primary.
     pub fn kill(&mut self) {
         self.nodes[0].server.kill();

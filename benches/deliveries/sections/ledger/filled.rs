@@ -4,10 +4,9 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use hookbus::config::Loader;
-use hookbus::event::{Key, Position, now_ms};
-use hookbus::ledger::{Entry, State, Store};
-use hookbus::settings::Secrets;
+use hookbus::internals::{
+    BusId, Entry, Key, Loader, Position, Record, Secrets, State, Store, now_ms,
+};
 use walkdir::WalkDir;
 
 use crate::corpus::{HOOK_ID, delivery_id};
@@ -70,9 +69,12 @@ async fn fill(store: &dyn Store, ids: u64) {
         assert!(Instant::now() < deadline, "only {offset} IDs were written in {FILL_LIMIT:?}");
         let id = delivery_id(FIRST_NUMBER + offset);
         let done = State::Done(Position { log: stream.clone(), partition: 0, offset });
-        let seen = State::FirstSeenAs(format!("{id}\n{HOOK_ID}"));
-        for (key, state) in [(Key::of_delivery(&source, &id), done), (Key(rand::random()), seen)] {
-            store.swap(key, None, Entry::new(state, expires_at_ms)).await.unwrap();
+        // It names no real bus, so it is written without one, and is about the first that it meets.
+        let done = Record::new(done, BusId::UNKNOWN, expires_at_ms).encode();
+        let done = Entry::from_bytes(done.bytes().slice(..done.bytes().len() - size_of::<BusId>()));
+        let seen = Entry::text(&format!("{id}\n{HOOK_ID}"), expires_at_ms);
+        for (key, entry) in [(Key::of_delivery(&source, &id), done), (Key(rand::random()), seen)] {
+            store.swap(key, None, entry).await.unwrap();
         }
         // As the server does each second.
         if offset % 20_000 == 0 {

@@ -108,7 +108,7 @@ pub fn tls(trial: &mut Trial) -> Timing {
     let bridge = trial.stage.bridge(&format!("tls = {{ cert = '{cert}', key = '{key}' }}"));
     let mut roots = rustls::RootCertStore::empty();
     roots.add(CertificateDer::from_pem_file(&certificates.ca).unwrap()).unwrap();
-    let mut client = rustls::ClientConfig::builder_with_provider(hookbus::settings::crypto())
+    let mut client = rustls::ClientConfig::builder_with_provider(hookbus::internals::crypto())
         .with_safe_default_protocol_versions()
         .unwrap()
         .with_root_certificates(roots)
