@@ -20,7 +20,7 @@
 //! | `ledger` | Storage that replicas share |
 //! | `sink` | The brokers |
 //! | `spool`, `blob` | Storage for waiting deliveries and big bodies |
-//! | `nats` | The connection code that the NATS sink and ledger share |
+//! | `nats`, `postgres` | Connection code that a ledger shares with a sink or a spool |
 //! | `telemetry` | Logs, metrics, traces and outages |
 //! | `settings`, `json_text` | Checking a config section; JSON as it is written |
 //! | `outcome`, `event`, `clock`, `secret`, `disk`, `http_client`, `crash_point` | What everything shares |
@@ -47,6 +47,8 @@ mod ledger;
 mod nats;
 mod outcome;
 mod pipeline;
+#[cfg(feature = "postgres")]
+mod postgres;
 mod pull;
 mod quarantine;
 mod route;
@@ -71,9 +73,11 @@ pub mod internals {
     pub use crate::config::{Config, Loader};
     pub use crate::dedupe::{DedupeSettings, Lease, LocalState, Memory, Record, State};
     pub use crate::event::{Destination, Event, Facts, Key, KeySet, Message, Position, Received};
-    pub use crate::ledger::{Entries, Entry, Kind, LedgerSettings, Store, Stored, Swap};
+    pub use crate::ledger::{
+        Entries, Entry, Kind, LedgerSettings, Store, Stored, Swap, Usage, leader_entry,
+    };
     pub use crate::outcome::Outcome;
-    pub use crate::pull::{Checkpoint, leader_entry};
+    pub use crate::pull::Checkpoint;
     pub use crate::quarantine::{Action, Filter, Order};
     pub use crate::secret::Secret;
     pub use crate::sender::catalogue::{Evidence, entries as catalogue};
@@ -83,10 +87,13 @@ pub mod internals {
     #[cfg(feature = "kafka")]
     pub use crate::sink::kafka::msk_token;
     pub use crate::sink::{
-        BusId, Confirmed, Destinations, Feed, Miss, PublishError, Quarantine, Search, Sink,
+        BusId, Confirmed, Destinations, Feed, History, Miss, PublishError, Quarantine, Search, Sink,
     };
     pub use crate::source::{Fetched, Sources};
-    pub use crate::spool::{Queue, Record as SpoolRecord, Spool, SpoolError, SpoolStatus, Ticket};
+    pub use crate::spool::{
+        LaneStatus, Queue, Record as SpoolRecord, SharedStorage, Spool, SpoolError, SpoolStatus,
+        Ticket,
+    };
     pub use crate::telemetry::Finding;
     pub use crate::telemetry::metrics::Metrics;
 }

@@ -3,6 +3,7 @@
 
 mod chart;
 mod corpus;
+mod distance;
 #[allow(unused, reason = "shared with the tests")]
 #[path = "../../tests/it/harness/mod.rs"]
 mod harness;

@@ -4,7 +4,7 @@ config:
   listen: 0.0.0.0:8080
   # Probes and Prometheus need it on the pod's address. The commands' API answers only the pod itself.
   admin_listen: 0.0.0.0:9090
-  # Each replica's volume is mounted here.
+  # Each replica's volume is mounted here. With the PostgreSQL ledger, that is an emptyDir.
   data_dir: /data
   # The inspector is off until it has a token. List the token's Secret under `secrets`.
   # inspector:
@@ -37,17 +37,20 @@ image:
 # Such as [{name: registry-login}].
 imagePullSecrets: []
 
-# More than one needs a shared ledger. Empty a replica's spool before you remove it.
+# More than one needs a shared ledger. Unless that is PostgreSQL, empty a replica's spool before you
+# remove it.
 replicas: 2
 
-# Adds replicas above `replicas` under load. It never removes one, which could strand a spool.
+# Adds replicas above `replicas` under load. It removes them again only with the PostgreSQL ledger,
+# since any other leaves each replica a spool of its own.
 autoscaling:
   enabled: false
   maxReplicas: 6
   # Of the CPU that the hookbus container requests.
   targetCPUUtilizationPercentage: 70
 
-# Each replica's volume. It outlives scale-down and uninstall. Kubernetes refuses later changes here.
+# Each replica's volume, unless the ledger is PostgreSQL. It outlives scale-down and uninstall.
+# Kubernetes refuses later changes here.
 persistence:
   # Must exceed config.spool.max_size, which is 1GiB by default.
   size: 2Gi
@@ -108,7 +111,7 @@ cloudflared:
     limits:
       memory: 256Mi
 
-# A persistent Valkey as the shared ledger, for Kafka and RabbitMQ when you have no Redis.
+# A persistent Valkey as the shared ledger, for Kafka and RabbitMQ when you have no PostgreSQL.
 valkey:
   enabled: false
   # The existing Secret, and its key, with a password of your choice.

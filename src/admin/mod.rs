@@ -2,6 +2,7 @@
 
 mod guard;
 pub mod inspector;
+mod ledger;
 mod spool;
 
 use std::net::SocketAddr;
@@ -21,6 +22,7 @@ use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
+use crate::blob::Bodies;
 use crate::clock::now_ms;
 use crate::dedupe::Dedupe;
 use crate::ingress::Front;
@@ -30,9 +32,10 @@ use crate::pull;
 use crate::quarantine::{Order, Progress, Releaser};
 use crate::sink::Bus;
 use crate::source::Sources;
-use crate::spool::Spool;
-use crate::telemetry::metrics::Metrics;
+use crate::spool::{SpoolStatus, Spools};
+use crate::telemetry::metrics::{Metrics, SpoolGauges};
 use inspector::Inspector;
+pub use ledger::Rebuilding;
 pub use spool::{DrainOrder, SpoolReport};
 
 #[derive(Clone)]
@@ -47,7 +50,8 @@ pub struct Admin {
     pub dedupe: Arc<Dedupe>,
     pub bus: Arc<Bus>,
     pub ledger: Arc<Ledger>,
-    pub spool: Arc<dyn Spool>,
+    pub spools: Arc<Spools>,
+    pub bodies: Arc<Bodies>,
     pub scanner: Arc<Scanner>,
     pub metrics: Arc<Metrics>,
     pub releaser: Releaser,
@@ -70,6 +74,8 @@ impl Admin {
 
 pub async fn serve(admin: Admin, listener: TcpListener) {
     let api = Router::new()
+        .route("/ledger", get(ledger::status))
+        .route("/ledger/rebuild", post(ledger::rebuild))
         .route("/spool", get(spool::status))
         .route("/spool/drain", post(spool::drain))
         .route("/spool/discard", post(spool::discard))
@@ -110,15 +116,19 @@ async fn ready(State(admin): State<Admin>) -> (StatusCode, &'static str) {
     }
 }
 
-async fn metrics(State(Admin { metrics, spool, .. }): State<Admin>) -> impl IntoResponse {
-    let status = spool.status().await;
-    metrics.spool_limit_bytes.set(status.limit_bytes as i64);
-    metrics.spool_room_bytes.set(status.room_bytes as i64);
-    metrics.spool_bytes.set(status.bytes() as i64);
-    metrics.spool_deliveries.set(status.records() as i64);
-    metrics.spool_damaged_files.set(status.damaged_files as i64);
-    let age_ms = status.lanes.iter().map(|lane| now_ms().saturating_sub(lane.oldest_ms)).max();
-    metrics.spool_age.set(age_ms.unwrap_or(0) as f64 / 1000.0);
+async fn metrics(State(Admin { metrics, spools, .. }): State<Admin>) -> impl IntoResponse {
+    let show = |gauges: &SpoolGauges, status: &SpoolStatus| {
+        gauges.limit_bytes.set(status.limit_bytes as i64);
+        gauges.room_bytes.set(status.room_bytes as i64);
+        gauges.bytes.set(status.bytes() as i64);
+        gauges.deliveries.set(status.records() as i64);
+        let age_ms = status.lanes.iter().map(|lane| now_ms().saturating_sub(lane.oldest_ms)).max();
+        gauges.age.set(age_ms.unwrap_or(0) as f64 / 1000.0);
+    };
+    let local = spools.local.status().await.unwrap_or_default();
+    show(&metrics.spool, &local);
+    metrics.spool_damaged_files.set(local.damaged_files as i64);
+    spools.shared.iter().for_each(|shared| show(&metrics.shared_spool, &shared.last_status()));
     (
         [(header::CONTENT_TYPE, "application/openmetrics-text; version=1.0.0; charset=utf-8")],
         metrics.render(),

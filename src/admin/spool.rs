@@ -14,7 +14,7 @@ use crate::dedupe::Dedupe;
 use crate::drain::discard;
 use crate::ledger::Ledger;
 use crate::sink::Bus;
-use crate::spool::{Spool, SpoolStatus};
+use crate::spool::{SharedSpool, Spool, SpoolStatus, Spools};
 
 /// Moves what waits in another data folder into this replica's spool.
 pub type TakeOver = Arc<dyn Fn(PathBuf) -> BoxFuture<'static, anyhow::Result<()>> + Send + Sync>;
@@ -28,6 +28,9 @@ pub struct SpoolReport {
     #[serde(default)]
     pub notes: u64,
     pub outage: Option<String>,
+    /// Why the shared spool is not included.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub uncounted: Option<String>,
 }
 
 #[derive(Debug, Default, Serialize, Deserialize)]
@@ -37,25 +40,35 @@ pub struct DrainOrder {
 }
 
 impl SpoolReport {
-    pub async fn of(spool: &dyn Spool, dedupe: &Dedupe, bus: &Bus, ledger: &Ledger) -> Self {
+    pub async fn of(spools: &Spools, dedupe: &Dedupe, bus: &Bus, ledger: &Ledger) -> Self {
         let outage = bus.health().check().and(ledger.health().check()).err();
-        Self {
-            status: spool.status().await,
+        let report = Self {
+            status: spools.local.status().await.unwrap_or_default(),
             notes: dedupe.note_count(),
             outage: outage.map(|outage| outage.to_string()),
+            uncounted: None,
+        };
+        report.with_shared(spools.shared.as_deref()).await
+    }
+
+    pub async fn with_shared(self, shared: Option<&SharedSpool>) -> Self {
+        let Some(shared) = shared else { return self };
+        match shared.status().await {
+            Ok(status) => Self { status: status.merged_with(self.status), ..self },
+            Err(error) => Self { uncounted: Some(format!("{error:#}")), ..self },
         }
     }
 }
 
 pub async fn status(State(admin): State<Admin>) -> Json<SpoolReport> {
-    Json(SpoolReport::of(&*admin.spool, &admin.dedupe, &admin.bus, &admin.ledger).await)
+    Json(SpoolReport::of(&admin.spools, &admin.dedupe, &admin.bus, &admin.ledger).await)
 }
 
 /// Its one line says why the other folder could not be taken over, or is `null`.
 pub async fn drain(State(admin): State<Admin>, Json(order): Json<DrainOrder>) -> Body {
     let (answer, report) = progress_lines(&admin);
-    admin.spool.queue().hurry();
     admin.tasks.clone().spawn(async move {
+        admin.spools.hurry().await;
         let taken = match order.data_dir {
             Some(data_dir) => (admin.take_over)(data_dir).await,
             None => Ok(()),
@@ -67,9 +80,8 @@ pub async fn drain(State(admin): State<Admin>, Json(order): Json<DrainOrder>) ->
 
 pub async fn discard(State(admin): State<Admin>, Json(order): Json<discard::Order>) -> Body {
     let (answer, report) = progress_lines(&admin);
-    admin
-        .tasks
-        .clone()
-        .spawn(async move { report(&discard::carry_out(&*admin.spool, &order).await) });
+    admin.tasks.clone().spawn(async move {
+        report(&discard::carry_out(&Vec::from_iter(admin.spools.all()), &order).await)
+    });
     answer
 }

@@ -2,6 +2,9 @@
 
 mod object;
 
+use std::sync::Arc;
+
+use arc_swap::ArcSwapOption;
 use async_trait::async_trait;
 use bytes::Bytes;
 use sha2::{Digest, Sha256};
@@ -9,6 +12,9 @@ use sha2::{Digest, Sha256};
 use crate::event::Event;
 
 pub use object::{BodiesConfig, BodiesSettings};
+
+/// The store that the config names, if any. A reload may replace it.
+pub type Bodies = ArcSwapOption<Arc<dyn BodyStore>>;
 
 #[async_trait]
 pub trait BodyStore: Send + Sync {

@@ -7,6 +7,7 @@ mod dev;
 mod explain;
 mod forward;
 mod init;
+mod ledger;
 mod quarantine;
 mod reconcile;
 mod saved_request;
@@ -81,15 +82,18 @@ enum Command {
     Schema(schema::Command),
     /// Describe the destinations, headers and schemas of a config as an AsyncAPI 3 document
     Asyncapi(asyncapi::Options),
-    /// See, publish or discard the deliveries that wait on disk
+    /// See, publish or discard the deliveries that wait in the spool
     #[command(subcommand)]
     Spool(spool::Command),
     /// See, release or discard the deliveries that failed their schema
     #[command(subcommand)]
     Quarantine(quarantine::Command),
+    /// See how full the ledger is, copy another one into it, or refill it from the bus
+    #[command(subcommand)]
+    Ledger(ledger::Command),
     /// Fetch from GitHub or Stripe the events that never arrived
     Reconcile(reconcile::Options),
-    /// Print the commands that create the topics, streams or queues, for `sink.create = false`
+    /// Print the commands that create the topics, streams, queues and tables, where hookbus may not
     Destinations(destinations::Options),
 }
 
@@ -234,6 +238,7 @@ async fn run(command: Command) -> anyhow::Result<()> {
         Command::Senders(options) => senders::run(&options).await,
         Command::Tail(options) => tail::run(options).await,
         Command::Quarantine(command) => quarantine::run(command).await,
+        Command::Ledger(command) => ledger::run(command).await,
         Command::Reconcile(options) => reconcile::run(options).await,
         Command::Destinations(options) => destinations::run(&options),
         Command::Schema(command) => schema::run(command).await,

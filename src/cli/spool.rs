@@ -1,4 +1,5 @@
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, bail, ensure};
@@ -15,7 +16,7 @@ use crate::ledger::LedgerKind;
 use crate::server::{Node, Volume};
 use crate::settings::{Period, Secrets, Size};
 use crate::sink::SinkKind;
-use crate::spool::DiskSpool;
+use crate::spool::{DiskSpool, SharedSpool, Spool};
 use crate::telemetry::log::{self, Format};
 
 #[derive(clap::Subcommand)]
@@ -121,29 +122,39 @@ pub async fn run(command: Command) -> anyhow::Result<()> {
     }
 }
 
+/// Secrets are read only where the spool is in a database.
+fn load(config: &ConfigOption) -> anyhow::Result<(Settings, Option<SharedSpool>)> {
+    let mut settings = config.load(Secrets::None)?;
+    if settings.ledger.kind == LedgerKind::Postgres {
+        settings = config.load(Secrets::Services)?;
+    }
+    let shared = settings.shared_spool();
+    Ok((settings, shared))
+}
+
+fn on_disk(data_dir: &Path) -> anyhow::Result<SpoolReport> {
+    let status = DiskSpool::inspect(data_dir).context("cannot read the spool")?;
+    Ok(SpoolReport { status, ..SpoolReport::default() })
+}
+
 async fn status(place: Place, json: bool) -> anyhow::Result<()> {
-    let (data_dir, from_server) = match place.data_dir {
-        Some(data_dir) => (data_dir, None),
+    let report = match &place.data_dir {
+        Some(data_dir) => on_disk(data_dir)?,
         None => {
-            let settings = place.config.load(Secrets::None)?;
+            let (settings, shared) = load(&place.config)?;
             // A server also knows why deliveries wait.
-            let in_use = crate::disk::is_in_use(&settings.data_dir);
-            let from_server = if in_use { ask(&settings).await.ok() } else { None };
-            (settings.data_dir, from_server)
+            match crate::disk::is_in_use(&settings.data_dir) {
+                true if let Ok(report) = ask(&settings).await => report,
+                _ => on_disk(&settings.data_dir)?.with_shared(shared.as_ref()).await,
+            }
         }
-    };
-    let report = match from_server {
-        Some(report) => report,
-        None => SpoolReport {
-            status: DiskSpool::inspect(&data_dir).context("cannot read the spool")?,
-            ..SpoolReport::default()
-        },
     };
     if json {
         say!("{}", serde_json::to_string(&report)?)
     } else {
         say!("{}", describe(&report))
     }
+    ensure!(report.uncounted.is_none(), "the shared spool could not be counted");
     Ok(())
 }
 
@@ -155,7 +166,7 @@ async fn drain(place: Place, patience: Duration) -> anyhow::Result<()> {
     let mut other =
         place.data_dir.filter(|other| !is_own(other)).map(std::path::absolute).transpose()?;
     if let Some(volume) = other.as_ref().filter(|volume| crate::disk::is_in_use(volume)) {
-        let report = SpoolReport { status: DiskSpool::inspect(volume)?, ..SpoolReport::default() };
+        let report = on_disk(volume)?;
         bail!(
             "a server is using {}, and drains it by itself:\n{}",
             volume.display(),
@@ -173,6 +184,7 @@ async fn drain(place: Place, patience: Duration) -> anyhow::Result<()> {
     match Node::start(&settings, loader.metrics).await {
         Ok(node) => {
             let drained = async {
+                node.hurry_spool().await;
                 if let Some(volume) = &other {
                     node.take_over(volume).await.context(NOT_ALL_MOVED)?;
                 }
@@ -216,10 +228,17 @@ async fn drain_through_server(
 }
 
 async fn discard(place: Place, order: discard::Order) -> anyhow::Result<()> {
-    let settings = place.config.load(Secrets::None)?;
+    let (settings, shared) = match place.data_dir {
+        Some(_) => (place.config.load(Secrets::None)?, None),
+        None => load(&place.config)?,
+    };
     let data_dir = place.data_dir.as_ref().unwrap_or(&settings.data_dir);
     let discarded = match Volume::open(data_dir, &settings.config.spool) {
-        Ok(volume) => discard::carry_out(&*volume.spool, &order).await,
+        Ok(volume) => {
+            let mut spools: Vec<Arc<dyn Spool>> = vec![volume.spool.clone()];
+            spools.extend(shared.map(|shared| Arc::new(shared) as _));
+            discard::carry_out(&spools, &order).await
+        }
         Err(error) if error.is::<InUse>() && place.data_dir.is_none() => {
             let latest = Mutex::new(Discarded::default());
             let report = |discarded: &Discarded| {
@@ -248,7 +267,9 @@ async fn until_empty(
     let (mut fewest, mut progressed, mut shown) = (usize::MAX, Instant::now(), Instant::now());
     loop {
         let report = look().await?;
-        let left = report.status.records() + report.notes as usize;
+        let left = report.status.records()
+            + report.notes as usize
+            + usize::from(report.uncounted.is_some());
         if left == 0 {
             say!("{}", describe(&report));
             return Ok(());
@@ -289,6 +310,9 @@ fn describe(report: &SpoolReport) -> String {
     if report.notes > 0 {
         lines.push(format!("entries for the ledger: {} waiting", report.notes));
     }
+    lines.extend(
+        report.uncounted.as_ref().map(|cause| format!("the shared spool is unknown: {cause}")),
+    );
     if lines.is_empty() {
         lines.push("The spool is empty.".into());
     } else {

@@ -19,7 +19,7 @@ use crate::sender::Description;
 use crate::settings::{Checker, Period, Secrets};
 use crate::sink::{SinkConfig, SinkKind, SinkSettings};
 use crate::source::{GITHUB_ACTIVITY, Network, SourceConfig, Sources, Surroundings};
-use crate::spool::SpoolConfig;
+use crate::spool::{SharedSpool, SpoolConfig};
 use crate::telemetry::metrics::Metrics;
 use crate::telemetry::traces::{Collector, TracingConfig};
 use document::Document;
@@ -113,6 +113,14 @@ pub struct Settings {
     pub inspector: InspectorSettings,
     pub sources: Sources,
     pub warnings: Vec<String>,
+}
+
+impl Settings {
+    /// For a command. It does not connect.
+    pub fn shared_spool(&self) -> Option<SharedSpool> {
+        let limit_bytes = self.config.spool.max_size.0;
+        Some(SharedSpool::new(self.ledger.open_spool()?, limit_bytes, self.ledger.lease))
+    }
 }
 
 /// Every fault of a config, each with its place.

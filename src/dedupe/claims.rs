@@ -96,6 +96,8 @@ impl Dedupe {
         self.ledger.health().check()?;
         let (key, started) = (delivery.key(), Instant::now());
         let identity = self.identities.current(&self.ledger).ok_or(Blocked::Unchecked)?;
+        let (source, now_ms) = (&delivery.event().source_name, self.clock.now_ms());
+        self.retentions.save_one(&self.ledger, source, delivery.retention(), now_ms).await?;
         let doubt = if was_tried || identity.may_have_lost(delivery) {
             Doubt::Always
         } else {
@@ -153,7 +155,7 @@ impl Dedupe {
     /// Leaves a claim whose message may have been written to be settled against the bus.
     pub fn abandon(&self, permit: Permit) {
         if let Some(claim) = permit.in_ledger() {
-            self.abandoned.add(permit.key, claim);
+            self.abandoned.add(permit.key, claim, Instant::now());
         }
     }
 

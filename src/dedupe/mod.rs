@@ -24,6 +24,8 @@
 //! | this claim | it may have landed | open, in doubt | |
 //! | anything but done | a note says that it was confirmed | done | |
 //! | nothing or open | a note says that it was tried | open, in doubt | |
+//! | anything but done | another ledger or the bus says that it is done | done | |
+//! | nothing or open | another ledger has it open or claimed | open; in doubt if either was, or it was claimed | |
 //! | anything but a claim | a discard | no longer held | remove the copy |
 //!
 //! Every other combination leaves the record as it is. While the ledger is away, deliveries wait in
@@ -37,13 +39,16 @@
 //! | `settle` | Finds abandoned claims and searches the bus for them |
 //! | `notes` | What this replica did while the ledger was away |
 //! | `identity`, `retention` | What the ledger may have lost, and what may have expired |
+//! | `refill`, `copy` | Filling the ledger from the bus, and from another ledger |
 //! | `in_flight`, `scopes` | One task at a time for an ID; finding a delivery by its ID alone |
 
 mod claims;
+mod copy;
 mod identity;
 mod in_flight;
 mod notes;
 mod record;
+mod refill;
 mod repeats;
 mod retention;
 mod rules;
@@ -67,12 +72,14 @@ use crate::source::{Source, Sources};
 use crate::telemetry::Outage;
 use crate::telemetry::metrics::Metrics;
 pub use claims::{ClaimResult, Permit};
+pub use copy::Copied;
 use identity::Identities;
 pub use identity::Memory;
 use in_flight::InFlight;
 pub use in_flight::Turn;
 use notes::Notes;
 pub use record::{Lease, Record, State};
+pub use refill::Refilled;
 pub use repeats::Repeat;
 use retention::Retentions;
 use rules::{Action, Context, Input};
@@ -105,6 +112,8 @@ pub struct Dedupe {
     clock: Clock,
     metrics: Arc<Metrics>,
     nonces: AtomicU32,
+    /// By then this replica's previous process would have given up on its last publish.
+    predecessor_silent_at: Instant,
     in_flight: InFlight,
     abandoned: Abandoned,
     notes: Notes,
@@ -145,6 +154,7 @@ impl Dedupe {
         Self {
             // Counting up from the time keeps the claims of two runs of one replica apart.
             nonces: AtomicU32::new(clock.now_ms() as u32),
+            predecessor_silent_at: Instant::now() + settings.lease / 2,
             in_flight: InFlight::default(),
             abandoned: Abandoned::default(),
             notes: Notes::open(local.notes, local.has_notes, metrics.ledger_notes.clone()).await,
@@ -220,7 +230,7 @@ impl Dedupe {
             let (new, action) = rules::decide(stored, input, &self.context(bus));
             let Some(record) = new else {
                 if let Some(claim) = current.as_ref().filter(|_| action == Action::Settle) {
-                    self.abandoned.add(key, claim.clone());
+                    self.abandoned.add(key, claim.clone(), self.predecessor_silent_at);
                 }
                 return Ok((action, current));
             };
@@ -304,6 +314,11 @@ impl Dedupe {
                 () = sleep(pause) => {}
             }
         }
+    }
+
+    /// Whether deliveries are marked because the ledger may lack their records.
+    pub fn is_incomplete(&self) -> bool {
+        self.metrics.ledger_incomplete.get() > 0
     }
 
     /// Writes what is gathered in memory. Whatever fails is tried again the next time.

@@ -3,7 +3,10 @@
 //! Under a delivery's fingerprint the ledger keeps the ID that this content first came with, and
 //! that delivery's scope on a second line.
 
+use std::borrow::Cow;
+
 use super::{Blocked, Dedupe};
+use crate::event::Event;
 use crate::ledger::Entry;
 use crate::source::Delivery;
 
@@ -15,15 +18,19 @@ pub struct Repeat {
     pub is_unchecked: bool,
 }
 
+/// The scope is unsigned, so the same ID under another scope may be a replay too.
+pub fn name_of(event: &Event) -> Cow<'_, str> {
+    match event.source[1..].split_once('/') {
+        Some((_, scope)) => [&event.id, "\n", scope].concat().into(),
+        None => event.id.as_str().into(),
+    }
+}
+
 impl Dedupe {
     pub async fn check_repeat(&self, delivery: &Delivery) -> Result<Repeat, Blocked> {
         let event = delivery.event();
         let Some(fingerprint) = event.fingerprint else { return Ok(Repeat::default()) };
-        // The scope is unsigned, so the same ID under another scope may be a replay too.
-        let own = match event.source[1..].split_once('/') {
-            Some((_, scope)) => &[&event.id, "\n", scope].concat(),
-            None => &event.id,
-        };
+        let own = &name_of(event);
         let expires_at_ms = self.clock.now_ms() + delivery.retention().as_millis() as u64;
         let noted = self.notes.get(fingerprint).await;
         let entry = noted.clone().unwrap_or_else(|| Entry::text(own, expires_at_ms));

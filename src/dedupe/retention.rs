@@ -54,25 +54,36 @@ impl Retentions {
         now_ms: u64,
     ) -> Result<(), Outage> {
         for source in sources.iter() {
-            let current = (ledger.connection(), source.retention);
-            if self.saved.lock().get(&source.name) == Some(&current) {
-                continue;
-            }
-            let stored = ledger.get(key(&source.name)).await?;
+            self.save_one(ledger, &source.name, source.retention, now_ms).await?;
+        }
+        Ok(())
+    }
+
+    /// This has to come before any record is written under that retention.
+    pub async fn save_one(
+        &self,
+        ledger: &Ledger,
+        source: &Arc<str>,
+        retention: Duration,
+        now_ms: u64,
+    ) -> Result<(), Outage> {
+        let current = (ledger.connection(), retention);
+        while self.saved.lock().get(source) != Some(&current) {
+            let stored = ledger.get(key(source)).await?;
             let old = parse(stored.as_ref());
             let mut new = old.clone();
             for until_ms in new.values_mut().filter(|until_ms| **until_ms == STILL_IN_USE) {
                 *until_ms = now_ms + ROLLOUT_MS;
             }
-            new.insert(source.retention.as_millis() as u64, STILL_IN_USE);
+            new.insert(retention.as_millis() as u64, STILL_IN_USE);
             let entry = Entry::text(&serde_json::json!(new).to_string(), now_ms + LIVES_MS);
             if new == old
                 || matches!(
-                    ledger.swap(key(&source.name), stored.as_ref(), entry).await?,
+                    ledger.swap(key(source), stored.as_ref(), entry).await?,
                     Swap::Written(_)
                 )
             {
-                self.saved.lock().insert(source.name.clone(), current);
+                self.saved.lock().insert(source.clone(), current);
             }
         }
         Ok(())

@@ -29,6 +29,8 @@ pub enum Input<'a> {
     Failed { claim: &'a Record, may_have_landed: bool },
     /// A replica recorded this on its own disk while the ledger was away.
     Noted(&'a Record),
+    /// This was read from another ledger, or made of a message on the bus.
+    Restored(&'a Record),
     /// An operator is about to remove the copy in quarantine.
     Discarding { expires_at_ms: u64 },
 }
@@ -95,6 +97,15 @@ pub fn decide(
             (_, Some((State::Claimed(_), _))) => return (None, Action::Wait),
             (_, Some((State::Open, record))) => Some(reopened(record, true)),
             (_, None) => Some(Record { is_held: false, ..reopened(note, true) }),
+        },
+        Input::Restored(other) => match (&other.state, stored) {
+            (State::Done(_), _) => done(stored, other.clone(), context),
+            (State::Open, None) => Some(other.clone()),
+            (State::Claimed(_), None) => Some(reopened(other, true)),
+            (_, Some(own)) if own.state == State::Open => {
+                Some(merged(own, other)).filter(|new| new != own)
+            }
+            _ => None,
         },
         Input::Discarding { expires_at_ms } => {
             // The end of a claim could set `is_held` again, so the discard has to come after it.
@@ -170,6 +181,16 @@ fn done(stored: Option<&Record>, done: Record, context: &Context) -> Option<Reco
             && (earlier.bus == context.bus || done.bus != context.bus)
     };
     (!stored.is_some_and(stays)).then_some(Record { is_held: false, ..done })
+}
+
+/// It is not known which of the two is the later, so each flag takes its safer value.
+fn merged(own: &Record, other: &Record) -> Record {
+    Record {
+        in_doubt: own.in_doubt || other.in_doubt || other.lease().is_some() || other.bus != own.bus,
+        is_held: own.is_held && other.is_held,
+        was_discarded: own.was_discarded || other.was_discarded,
+        ..own.clone()
+    }
 }
 
 fn reopened(record: &Record, may_have_landed: bool) -> Record {

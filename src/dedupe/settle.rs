@@ -36,6 +36,8 @@ struct Waiting {
     claim: Versioned,
     place: Position,
     owner: u64,
+    /// Until then its publish may simply be slow, so a miss means nothing.
+    given_up_at: Instant,
     due_at: Instant,
     /// A search has missed its message, so the next miss means that it was never written.
     was_missed: bool,
@@ -48,14 +50,14 @@ impl Waiting {
 }
 
 impl Abandoned {
-    pub(super) fn add(&self, key: Key, claim: Versioned) {
+    pub(super) fn add(&self, key: Key, claim: Versioned, given_up_at: Instant) {
         let mut claims = self.claims.lock();
         let is_known = claims.get(&key).is_some_and(|known| known.claim.record == claim.record);
         let Some(lease) = claim.record.lease().filter(|_| !is_known) else { return };
         let (place, owner) = (lease.place.clone(), lease.replica);
         claims.insert(
             key,
-            Waiting { claim, place, owner, due_at: Instant::now(), was_missed: false },
+            Waiting { claim, place, owner, given_up_at, due_at: Instant::now(), was_missed: false },
         );
         self.added.notify_one();
     }
@@ -117,7 +119,7 @@ impl Dedupe {
             });
             // Under load most claims have simply ended since they were listed.
             if is_abandoned && self.still_stands(key, &claim).await? {
-                self.abandoned.add(key, claim);
+                self.abandoned.add(key, claim, self.predecessor_silent_at);
             }
         }
         Ok(())
@@ -173,6 +175,7 @@ impl Dedupe {
             return Ok(());
         };
         let (sink, answered_for) = (self.bus.sink(), self.bus.health().up_for());
+        let asked_at = Instant::now();
         // A bus that is no longer in use cannot be asked.
         let search = if sink.bus_id() == Some(first.claim.record.bus) {
             sink.search(&first.place, &claims.iter().map(|(key, _)| *key).collect()).await?
@@ -190,6 +193,12 @@ impl Dedupe {
                     Input::Found { claim, position }
                 }
                 (None, Miss::NotYet) => {
+                    self.abandoned.update(key, waiting, Some((RETRY_AFTER, false)));
+                    continue;
+                }
+                (None, Miss::ConclusiveAfter(time))
+                    if !time.is_zero() && asked_at < waiting.given_up_at =>
+                {
                     self.abandoned.update(key, waiting, Some((RETRY_AFTER, false)));
                     continue;
                 }

@@ -1,6 +1,7 @@
 //! Removes deliveries from the spool for good.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -9,7 +10,7 @@ use crate::event::Event;
 use crate::event::text::printable;
 use crate::pipeline::spooled;
 use crate::route::matches_any;
-use crate::spool::Spool;
+use crate::spool::{LaneStatus, Spool, Ticket};
 
 /// Which deliveries in the spool are meant. Every part that is given has to match.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -50,41 +51,53 @@ impl Filter {
     }
 }
 
-pub async fn carry_out(spool: &dyn Spool, order: &Order) -> Discarded {
+pub async fn carry_out(spools: &[Arc<dyn Spool>], order: &Order) -> Discarded {
     let mut discarded = Discarded { finished: true, ..Discarded::default() };
-    discarded.error = work(spool, order, &mut discarded).await.err().map(|it| format!("{it:#}"));
+    for spool in spools {
+        if let Err(error) = work(&**spool, order, &mut discarded).await {
+            discarded.error = Some(format!("{error:#}"));
+        }
+    }
     discarded
 }
 
 async fn work(spool: &dyn Spool, order: &Order, discarded: &mut Discarded) -> anyhow::Result<()> {
-    let Order { filter, dry_run } = order;
-    let is_meant = |lane: &str| filter.source.as_deref().is_none_or(|source| source == lane);
-    for lane in spool.queue().lanes().into_iter().filter(|lane| is_meant(lane)) {
-        // What arrives from now on was not meant, and a busy lane would never end otherwise.
-        let Some(last) = spool.queue().last_number(&lane) else { continue };
+    let is_meant =
+        |lane: &&LaneStatus| order.filter.source.as_ref().is_none_or(|it| *it == lane.lane);
+    for lane in spool.status().await?.lanes.iter().filter(is_meant) {
         let mut next = 0;
-        while let Some(ticket) =
-            spool.queue().first_from(&lane, next).filter(|it| it.number <= last)
-        {
-            next = ticket.number + 1;
-            let Some(record) = spool.read(&ticket).await? else { continue };
-            let event = spooled::event_of(record).ok().map(|(event, _)| event);
-            if !filter.matches(event.as_ref()) {
-                continue;
+        loop {
+            let mut tickets = spool.list(&lane.lane, next).await?;
+            // What arrives from now on was not meant, and a busy lane would never end otherwise.
+            tickets.retain(|ticket| ticket.number <= lane.last_number);
+            let Some(last) = tickets.last() else { break };
+            next = last.number + 1;
+            for ticket in tickets {
+                if let Some(event_type) = discard_if_meant(spool, order, &ticket).await? {
+                    let by_type = discarded.counts.entry(lane.lane.clone()).or_default();
+                    *by_type.entry(printable(&event_type, usize::MAX).into()).or_default() += 1;
+                }
             }
-            let (id, event_type) = event.map(|it| (it.id, it.event_type)).unwrap_or_default();
-            if !dry_run {
-                spool.remove(&ticket).await;
-                tracing::warn!(
-                    source = &*lane,
-                    id,
-                    r#type = event_type,
-                    "discarded from the spool"
-                );
-            }
-            let by_type = discarded.counts.entry(lane.to_string()).or_default();
-            *by_type.entry(printable(&event_type, usize::MAX).into()).or_default() += 1;
         }
     }
     Ok(())
+}
+
+/// Gives the event's type if it was meant.
+async fn discard_if_meant(
+    spool: &dyn Spool,
+    order: &Order,
+    ticket: &Ticket,
+) -> anyhow::Result<Option<String>> {
+    let Some(record) = spool.read(ticket).await? else { return Ok(None) };
+    let event = spooled::event_of(record).ok().map(|(event, _)| event);
+    if !order.filter.matches(event.as_ref()) {
+        return Ok(None);
+    }
+    let (id, event_type) = event.map(|it| (it.id, it.event_type)).unwrap_or_default();
+    if !order.dry_run {
+        spool.remove(ticket).await?;
+        tracing::warn!(source = &*ticket.lane, id, r#type = event_type, "discarded from the spool");
+    }
+    Ok(Some(event_type))
 }

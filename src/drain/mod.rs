@@ -10,6 +10,7 @@ use std::time::Duration;
 use anyhow::anyhow;
 use arc_swap::ArcSwap;
 use futures_util::FutureExt;
+use parking_lot::Mutex;
 use prometheus_client::metrics::counter::Counter;
 use tokio::sync::Semaphore;
 use tokio::task::JoinSet;
@@ -45,6 +46,8 @@ pub struct Drain {
     pub scanner: Arc<Scanner>,
     pub clock: Clock,
     pub drained: Counter,
+    /// For each lane, so that a cause is logged once and not for each record.
+    pub last_causes: Mutex<BTreeMap<Arc<str>, String>>,
 }
 
 struct Lane {
@@ -94,19 +97,24 @@ impl Drain {
         match published.unwrap_or_else(|_| Err(anyhow!("handling it panicked"))) {
             Ok(()) => {
                 crash_point::pass("drained");
-                self.spool.remove(&ticket).await;
+                // If this fails, the record comes again, and the ledger knows it for a duplicate.
+                let _ = self.spool.remove(&ticket).await;
+                if self.spool.queue().len(&lane) == 0 {
+                    self.last_causes.lock().remove(&lane);
+                }
             }
             Err(error) => {
-                self.postpone(ticket, &error);
+                self.postpone(ticket, &error).await;
                 sleep(PAUSE_AFTER_FAILURE).await;
             }
         }
         lane
     }
 
-    fn postpone(&self, ticket: Ticket, error: &anyhow::Error) {
-        let (queue, cause) = (self.spool.queue(), error.to_string());
-        let is_news = queue.last_failure(&ticket.lane).as_ref() != Some(&cause);
+    async fn postpone(&self, ticket: Ticket, error: &anyhow::Error) {
+        let cause = error.to_string();
+        let logged = self.last_causes.lock().insert(ticket.lane.clone(), cause.clone());
+        let is_news = logged.as_ref() != Some(&cause);
         let stall = error.downcast_ref::<Stall>();
         if (is_news || ticket.failures % 60 == 59) && !stall.is_some_and(Stall::mends_itself) {
             tracing::error!(source = &*ticket.lane, cause, "a delivery has to stay in the spool");
@@ -120,7 +128,7 @@ impl Drain {
             }
             _ => Duration::from_millis(250 << ticket.failures.min(8)).min(LONGEST_DELAY),
         };
-        queue.postpone(ticket, delay, cause);
+        self.spool.postpone(ticket, delay, cause).await;
     }
 
     async fn publish(&self, ticket: &Ticket, memory: &Semaphore) -> anyhow::Result<()> {

@@ -249,7 +249,9 @@ impl Front {
         let report = match deadline {
             Some(deadline) => self.services.pipeline.submit(&delivery, deadline).await,
             None if *delivery.verdict() == Verdict::Ignore => Outcome::Ignored.into(),
-            None => self.services.pipeline.keep(&delivery, "`limits.memory` is used up").await,
+            None => {
+                self.services.pipeline.keep(&delivery, "`limits.memory` is used up", None).await
+            }
         };
         (delivery, report)
     }

@@ -16,12 +16,13 @@ use crate::telemetry::{Finding, Health, Outage};
 
 const PROBE_EVERY: Duration = Duration::from_millis(200);
 const MAINTAIN_EVERY: Duration = Duration::from_secs(1);
+const MEASURE_EVERY: Duration = Duration::from_secs(10);
 const PROBE_LIVES_MS: u64 = 5000;
 
 pub struct Ledger {
     store: ArcSwap<Arc<dyn Store>>,
     health: Health,
-    clock: Clock,
+    pub(super) clock: Clock,
     connection: AtomicU64,
     reconnected: Notify,
     failed: Notify,
@@ -49,10 +50,6 @@ impl Ledger {
     /// For calls whose failure is no outage, because deliveries may well be getting through.
     pub fn store(&self) -> Arc<Arc<dyn Store>> {
         self.store.load_full()
-    }
-
-    pub fn generation(&self) -> u64 {
-        self.store.load().generation()
     }
 
     /// A number that changes before and after each new connection. Two calls between which it has
@@ -135,6 +132,22 @@ impl Ledger {
 
     pub async fn close(&self) {
         let _ = self.call(Key([0; 16]), self.store().close()).await;
+    }
+
+    /// Keeps the metrics of its size up to date. It never ends.
+    pub async fn measure_always(&self, metrics: &Metrics) {
+        loop {
+            let usage = match self.health.check() {
+                Ok(()) => self.store().usage().await.ok(),
+                Err(_) => None,
+            };
+            if let Some(usage) = usage {
+                metrics.ledger_entries.set(usage.entries as i64);
+                metrics.ledger_bytes.set(usage.bytes as i64);
+                metrics.ledger_limit_bytes.set(usage.limit_bytes.unwrap_or(0) as i64);
+            }
+            sleep(if usage.is_some() { MEASURE_EVERY } else { MAINTAIN_EVERY }).await;
+        }
     }
 
     /// Maintains the store while it is there, and probes it while it is not. It never ends.

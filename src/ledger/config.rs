@@ -15,6 +15,7 @@ use crate::sink::{SinkKind, SinkSettings};
 pub enum LedgerKind {
     #[default]
     Embedded,
+    Postgres,
     Redis,
     Nats,
 }
@@ -23,6 +24,7 @@ impl LedgerKind {
     pub fn name(self) -> &'static str {
         match self {
             Self::Embedded => "embedded",
+            Self::Postgres => "postgres",
             Self::Redis => "redis",
             Self::Nats => "nats",
         }
@@ -33,10 +35,12 @@ impl LedgerKind {
 #[derive(Debug, Clone, Default, PartialEq, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, default)]
 pub struct LedgerConfig {
-    /// "embedded" serves one replica; several share "redis" or "nats". Default: "embedded".
+    /// "embedded" serves one replica; several share "postgres", "redis" or "nats". With "postgres"
+    /// they share the spool too. Default: "embedded".
     pub kind: LedgerKind,
-    /// "redis://host:6379", "rediss://…" or "nats://…", several with commas. A NATS ledger beside
-    /// a NATS sink needs none, and then logs in as the sink does.
+    /// "postgres://user@host:5432/database", "redis://host:6379", "rediss://…" or "nats://…",
+    /// several servers with commas. A NATS ledger beside a NATS sink needs none, and then logs in
+    /// as the sink does.
     pub url: Option<TextOrSecret>,
     /// The user to log in as.
     pub username: Option<TextOrSecret>,
@@ -54,7 +58,7 @@ pub struct LedgerConfig {
     /// How long a claim is left to its owner. A publish is given up after half of it. Default: "30s".
     pub lease: Option<Period>,
     /// How long the ledger may be unreachable before deliveries are published without it, marked
-    /// `indoubt`. Until then they are spooled. Default: "1m".
+    /// `indoubt`. Until then they are spooled. Default: "2s" for "postgres", and "1m" otherwise.
     pub bypass_after: Option<PeriodOrNever>,
 }
 
@@ -87,16 +91,18 @@ impl LedgerConfig {
             "give between \"4s\" and \"10m\"",
         );
         let is_redis = self.kind == LedgerKind::Redis;
-        checker.require(
-            !is_redis || cfg!(feature = "redis"),
-            "ledger.kind",
-            "this hookbus was built without the `redis` feature",
-        );
-        checker.require(
-            self.kind != LedgerKind::Nats || cfg!(feature = "nats"),
-            "ledger.kind",
-            "this hookbus was built without the `nats` feature",
-        );
+        let is_built_in = match self.kind {
+            LedgerKind::Embedded => true,
+            LedgerKind::Postgres => cfg!(feature = "postgres"),
+            LedgerKind::Redis => cfg!(feature = "redis"),
+            LedgerKind::Nats => cfg!(feature = "nats"),
+        };
+        let not_built_in =
+            format!("this hookbus was built without the `{}` feature", self.kind.name());
+        checker.require(is_built_in, "ledger.kind", &not_built_in);
+        // While PostgreSQL is away its spool is too, and a pod's own disk may vanish with the pod.
+        let bypass_after =
+            Duration::from_secs(if self.kind == LedgerKind::Postgres { 2 } else { 60 });
         checker.require(
             is_redis || !self.cluster,
             "ledger.cluster",
@@ -125,9 +131,7 @@ impl LedgerConfig {
             sentinel_password: checker
                 .optional_secret("ledger.sentinel_password", &self.sentinel_password),
             lease: self.lease(),
-            bypass_after: self
-                .bypass_after
-                .map_or(Some(Duration::from_secs(60)), |period| period.0),
+            bypass_after: self.bypass_after.map_or(Some(bypass_after), |period| period.0),
             namespace: sink.prefix.clone(),
             create: sink.create,
             dry_run: false,
@@ -153,9 +157,10 @@ impl LedgerConfig {
         };
         let schemes: &[&str] = match self.kind {
             LedgerKind::Embedded => {
-                checker.fault("ledger.url", "this needs `kind` to be redis or nats");
+                checker.fault("ledger.url", "this needs `kind` to be postgres, redis or nats");
                 return Access::default();
             }
+            LedgerKind::Postgres => return self.check_postgres_access(url, checker),
             LedgerKind::Redis if self.tls.is_some() => &["rediss"],
             LedgerKind::Redis => &["redis", "rediss"],
             LedgerKind::Nats => &["nats", "tls"],
@@ -172,5 +177,18 @@ impl LedgerConfig {
             credentials: checker.optional_secret("ledger.credentials", &self.credentials),
             ..Access::check("ledger", urls, &self.username, &self.password, &self.tls, checker)
         }
+    }
+
+    /// Its URL may list several hosts, so it is not split at commas like the others.
+    fn check_postgres_access(&self, url: &TextOrSecret, checker: &mut Checker) -> Access {
+        let urls = Vec::from_iter(checker.text("ledger.url", url));
+        let access =
+            Access::check("ledger", urls, &self.username, &self.password, &self.tls, checker);
+        #[cfg(feature = "postgres")]
+        {
+            let is_literal = matches!(url, TextOrSecret::Text(_));
+            crate::postgres::check_config(&access, is_literal, self.username.is_some(), checker);
+        }
+        access
     }
 }

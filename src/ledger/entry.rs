@@ -20,7 +20,7 @@ pub enum Kind {
     Claimed = b'p',
     Done = b'd',
     Text = b'f',
-    /// The replica that polls a sender, or keeps a socket to it.
+    /// The replica that does a job for all, such as polling a sender.
     Leader = b'h',
     Checkpoint = b'r',
 }

@@ -6,8 +6,11 @@ mod client;
 mod config;
 mod embedded;
 mod entry;
+mod leader;
 #[cfg(feature = "nats")]
 mod nats;
+#[cfg(feature = "postgres")]
+mod postgres;
 #[cfg(feature = "redis")]
 mod redis;
 
@@ -16,14 +19,17 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use bytes::Bytes;
 use futures_util::stream::BoxStream;
+use serde::{Deserialize, Serialize};
 
 use crate::event::Key;
+use crate::spool::SharedStorage;
 use crate::telemetry::Finding;
 
 pub use client::Ledger;
 pub use config::{LedgerConfig, LedgerKind, LedgerSettings};
 pub use embedded::Embedded;
 pub use entry::{Entry, Kind, get_text, put_text};
+pub use leader::leader_entry;
 
 pub type Entries<'a> = BoxStream<'a, anyhow::Result<(Key, Stored)>>;
 
@@ -40,6 +46,12 @@ pub trait Store: Send + Sync {
         0
     }
 
+    /// As of the last [`Self::prepare`]. It changes when the store may have lost its last writes,
+    /// as in a failover or a power cut.
+    fn incarnation(&self) -> u64 {
+        0
+    }
+
     async fn get(&self, key: Key) -> anyhow::Result<Option<Stored>>;
 
     /// Writes `entry` if the key still holds `expected`. After an error it may have been written.
@@ -52,6 +64,9 @@ pub trait Store: Send + Sync {
 
     /// Every entry, in no order. One that changes meanwhile may come twice, or as it was before.
     fn entries(&self) -> Entries<'_>;
+
+    /// It is cheap, and may be an estimate.
+    async fn usage(&self) -> anyhow::Result<Usage>;
 
     /// Tries each right that hookbus needs, in ways that store nothing.
     async fn missing_permissions(&self) -> anyhow::Result<Vec<Finding>> {
@@ -72,6 +87,13 @@ pub trait Store: Send + Sync {
     async fn close(&self) -> anyhow::Result<()> {
         self.maintain().await
     }
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+pub struct Usage {
+    pub entries: u64,
+    pub bytes: u64,
+    pub limit_bytes: Option<u64>,
 }
 
 /// An entry as it was read, with what a store needs to tell whether it has changed since.
@@ -107,10 +129,23 @@ impl LedgerSettings {
             LedgerKind::Embedded => Arc::new(Embedded::new(self.data_dir.join("ledger"))),
             #[cfg(feature = "redis")]
             LedgerKind::Redis => Arc::new(redis::Redis::new(self)),
+            #[cfg(feature = "postgres")]
+            LedgerKind::Postgres => Arc::new(postgres::Postgres::new(self)),
             #[cfg(feature = "nats")]
             LedgerKind::Nats => Arc::new(nats::Bucket::new(self, replica)),
             #[allow(unreachable_patterns, reason = "reachable in builds that leave a ledger out")]
             _ => unreachable!("the config check refuses a ledger that is not built in"),
+        }
+    }
+
+    /// The spool that replicas share, if this kind of ledger comes with one. Does not connect.
+    pub fn open_spool(&self) -> Option<Arc<dyn SharedStorage>> {
+        match self.kind {
+            #[cfg(feature = "postgres")]
+            LedgerKind::Postgres => {
+                Some(Arc::new(crate::spool::PostgresSpool::new(&self.access, &self.namespace)))
+            }
+            _ => None,
         }
     }
 }

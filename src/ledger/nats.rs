@@ -19,7 +19,7 @@ use bytes::Bytes;
 use futures_util::{StreamExt, TryStreamExt, stream::try_unfold};
 use parking_lot::Mutex;
 
-use super::{Entries, Entry, LedgerSettings, Store, Stored, Swap};
+use super::{Entries, Entry, LedgerSettings, Store, Stored, Swap, Usage};
 use crate::clock::now_ms;
 use crate::event::{Key, KeyMap};
 use crate::nats::{Client, Scan, creation_command, missing_stream_permissions, server_error};
@@ -288,6 +288,13 @@ impl Store for Bucket {
 
     fn entries(&self) -> Entries<'_> {
         self.entries_since(1)
+    }
+
+    async fn usage(&self) -> anyhow::Result<Usage> {
+        let stream = self.stream().await?.context("the bucket is gone")?;
+        let stream::Info { config, state, .. } = stream.cached_info();
+        let limit_bytes = u64::try_from(config.max_bytes).ok().filter(|limit| *limit > 0);
+        Ok(Usage { entries: state.messages, bytes: state.bytes, limit_bytes })
     }
 
     async fn missing_permissions(&self) -> anyhow::Result<Vec<Finding>> {

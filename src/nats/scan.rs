@@ -1,6 +1,6 @@
 //! Reads a stream without taking anything from it.
 
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, anyhow};
 use async_nats::jetstream::consumer::DeliverPolicy;
@@ -36,6 +36,21 @@ impl Scan {
         let has_any = state.messages > 0 && from <= state.last_sequence;
         let messages =
             if has_any { Some(messages(stream, from.max(1), headers_only).await?) } else { None };
+        Ok(Self { messages, end: state.last_sequence })
+    }
+
+    pub async fn since(stream: &stream::Stream, since_ms: u64) -> anyhow::Result<Self> {
+        let state = &stream.cached_info().state;
+        let since = SystemTime::UNIX_EPOCH + Duration::from_millis(since_ms);
+        let has_any = state.messages > 0 && SystemTime::from(state.last_timestamp) >= since;
+        let policy = DeliverPolicy::ByStartTime { start_time: since.into() };
+        // If the latest messages were deleted, none may be left, and the consumer has to tell.
+        let config = OrderedConfig { deliver_policy: policy, ..OrderedConfig::default() };
+        let consumer = if has_any { Some(stream.create_consumer(config).await?) } else { None };
+        let messages = match consumer.filter(|it| it.cached_info().num_pending > 0) {
+            Some(consumer) => Some(consumer.messages().await?),
+            None => None,
+        };
         Ok(Self { messages, end: state.last_sequence })
     }
 

@@ -10,17 +10,16 @@ pub mod spooled;
 use std::sync::Arc;
 use std::time::Duration;
 
-use arc_swap::ArcSwapOption;
 use tokio::time::{Instant, sleep};
 use tokio_util::task::TaskTracker;
 
-use crate::blob::BodyStore;
+use crate::blob::Bodies;
 use crate::crash_point;
 use crate::dedupe::{Blocked, Dedupe};
 use crate::outcome::{Outcome, Report};
 use crate::sink::{Bus, PublishError};
 use crate::source::{Delivery, Verdict};
-use crate::spool::Spool;
+use crate::spool::Spools;
 use crate::telemetry::Outage;
 use crate::telemetry::metrics::Metrics;
 
@@ -28,13 +27,10 @@ pub use run_to_end::RunToEnd;
 pub use scanner::Scanner;
 pub use shutdown::Shutdown;
 
-/// The store for big bodies that the config names, if any. A reload may replace it.
-pub type Bodies = ArcSwapOption<Arc<dyn BodyStore>>;
-
 pub struct Pipeline {
     bus: Arc<Bus>,
     dedupe: Arc<Dedupe>,
-    spool: Arc<dyn Spool>,
+    spools: Arc<Spools>,
     bodies: Arc<Bodies>,
     metrics: Arc<Metrics>,
     shutdown: Arc<Shutdown>,
@@ -66,12 +62,12 @@ impl Pipeline {
     pub fn new(
         bus: Arc<Bus>,
         dedupe: Arc<Dedupe>,
-        spool: Arc<dyn Spool>,
+        spools: Arc<Spools>,
         bodies: Arc<Bodies>,
         metrics: Arc<Metrics>,
         shutdown: Arc<Shutdown>,
     ) -> Self {
-        Self { bus, dedupe, spool, bodies, metrics, shutdown }
+        Self { bus, dedupe, spools, bodies, metrics, shutdown }
     }
 
     /// Whether a delivery could be published now, with the ledger or past it.
@@ -84,17 +80,18 @@ impl Pipeline {
         let _unkept = self.shutdown.until_kept();
         crash_point::pass("verified");
         let (pipeline, own) = (self.clone(), delivery.clone());
+        let last_call = self.spools.last_call(deadline);
         // It goes on past the deadline, because the broker's client may hold the message.
         let delivering =
-            RunToEnd::new(self.tasks(), async move { pipeline.deliver(&own, deadline).await });
+            RunToEnd::new(self.tasks(), async move { pipeline.deliver(&own, last_call).await });
         let delivered = tokio::select! {
             biased;
             delivered = delivering => delivered,
-            () = self.shutdown.time_is_up(deadline) => Err(Stall::Late),
+            () = self.shutdown.time_is_up(last_call) => Err(Stall::Late),
         };
         match delivered {
             Ok(report) => report,
-            Err(stall) => self.keep(delivery, &stall.to_string()).await,
+            Err(stall) => self.keep(delivery, &stall.to_string(), Some(deadline)).await,
         }
     }
 
@@ -136,10 +133,15 @@ impl Pipeline {
     }
 
     /// Puts a delivery in the spool without trying the broker.
-    pub async fn keep(&self, delivery: &Delivery, cause: &str) -> Report {
+    pub async fn keep(
+        &self,
+        delivery: &Delivery,
+        cause: &str,
+        deadline: Option<Instant>,
+    ) -> Report {
         let event = delivery.event();
         let (outcome, cause) =
-            match self.spool.push(&event.source_name, spooled::record_of(event)).await {
+            match self.spools.push(&event.source_name, spooled::record_of(event), deadline).await {
                 Ok(()) => (Outcome::Spooled, cause.into()),
                 Err(error) => {
                     self.shutdown.count_unkept();

@@ -3,7 +3,6 @@
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 
-use super::shared::lead_until;
 use super::{Intake, Services};
 use crate::clock::now_ms;
 use crate::event::Key;
@@ -20,7 +19,7 @@ impl LeaderLeases<'_> {
         let Services { ledger, replica, lease, .. } = self.services;
         for index in 0..self.keys.len() {
             let until_ms = now_ms() + lease.as_millis() as u64;
-            if lead_until(ledger, self.keys[index], *replica, until_ms).await? {
+            if ledger.lead_until(self.keys[index], *replica, until_ms).await? {
                 self.keys.swap(0, index);
                 return Ok(true);
             }
@@ -31,7 +30,7 @@ impl LeaderLeases<'_> {
     /// Spares the next replica the wait for the lease to end.
     async fn give_up(&self) {
         let Services { ledger, replica, .. } = self.services;
-        let _ = lead_until(ledger, self.keys[0], *replica, now_ms()).await;
+        let _ = ledger.lead_until(self.keys[0], *replica, now_ms()).await;
     }
 
     /// Without a ledger, a replica that has not seen the leases taken goes ahead: one too many at

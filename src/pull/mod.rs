@@ -3,13 +3,13 @@
 
 mod api;
 mod back_off;
+mod checkpoint;
 mod github;
 mod leases;
 mod on_demand;
 mod pages;
 mod poller;
 mod schedule;
-mod shared;
 mod slack;
 mod stripe;
 
@@ -31,9 +31,9 @@ use crate::pipeline::{Pipeline, Scanner};
 use crate::sink::Bus;
 use crate::source::{Endpoint, Fetched, Reconcile, Source, Sources};
 
+pub use checkpoint::Checkpoint;
 pub use on_demand::{Order, carry_out};
 pub use poller::Tally;
-pub use shared::{Checkpoint, leader_entry};
 
 const LOOK_FOR_CHANGES_EVERY: Duration = Duration::from_millis(500);
 

@@ -16,10 +16,11 @@ use tokio::time::Instant;
 
 use super::census::general;
 use super::{Filter, next_group};
+use crate::blob::Bodies;
 use crate::dedupe::{Blocked, Dedupe};
 use crate::event::{Attribute, Received};
 use crate::outcome::Outcome;
-use crate::pipeline::{Bodies, Pipeline, Scanner};
+use crate::pipeline::{Pipeline, Scanner};
 use crate::sink::{Bus, Quarantine, READ_AT_ONCE, Reader};
 use crate::source::{Delivery, Origin, Repeats, Sources, Verdict};
 

@@ -8,18 +8,18 @@ use arc_swap::ArcSwap;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use super::background::Background;
-use crate::blob::BodyStore;
+use crate::blob::{Bodies, BodyStore};
 use crate::capture::Capture;
 use crate::clock::Clock;
 use crate::dedupe::{Dedupe, DedupeSettings, LocalState};
 use crate::drain::Drain;
 use crate::ledger::{Ledger, Store};
-use crate::pipeline::{Bodies, Pipeline, Scanner, Shutdown};
+use crate::pipeline::{Pipeline, Scanner, Shutdown};
 use crate::pull;
 use crate::quarantine::Releaser;
 use crate::sink::{Bus, Sink};
 use crate::source::Sources;
-use crate::spool::Spool;
+use crate::spool::{SharedSpool, SharedStorage, Spool, Spools};
 use crate::telemetry::metrics::Metrics;
 
 /// The end of a shutdown's time is kept for the spool's sync and the last answers.
@@ -31,6 +31,8 @@ pub struct Parts {
     pub sink: Arc<dyn Sink>,
     pub store: Arc<dyn Store>,
     pub spool: Arc<dyn Spool>,
+    /// With the bytes that it may take.
+    pub shared_spool: Option<(Arc<dyn SharedStorage>, u64)>,
     pub bodies: Option<Arc<dyn BodyStore>>,
     pub local: LocalState,
     pub clock: Clock,
@@ -43,6 +45,7 @@ pub struct Parts {
 pub struct Change {
     pub sink: Option<Arc<dyn Sink>>,
     pub store: Option<Arc<dyn Store>>,
+    pub shared_spool: Option<Arc<dyn SharedStorage>>,
     pub bodies: Option<Arc<dyn BodyStore>>,
     pub sources: Sources,
 }
@@ -54,21 +57,21 @@ pub struct Engine {
     pub(super) bus: Arc<Bus>,
     pub(super) ledger: Arc<Ledger>,
     pub(super) dedupe: Arc<Dedupe>,
-    pub(super) spool: Arc<dyn Spool>,
+    pub(super) spools: Arc<Spools>,
     pub(super) scanner: Arc<Scanner>,
     pub(super) capture: Arc<Capture>,
     pub(super) shutdown: Arc<Shutdown>,
     pub(super) metrics: Arc<Metrics>,
     pub(super) settings: DedupeSettings,
     pub(super) background: Arc<Background>,
-    bodies: Arc<Bodies>,
+    pub(super) bodies: Arc<Bodies>,
     clock: Clock,
 }
 
 impl Engine {
     /// Nothing is connected, created or published until [`Self::start`].
     pub async fn new(parts: Parts) -> Self {
-        let Parts { spool, clock, metrics, dedupe: settings, .. } = parts;
+        let Parts { clock, metrics, dedupe: settings, .. } = parts;
         let ledger = Arc::new(Ledger::new(parts.store, clock.clone(), &metrics));
         let bus = Arc::new(Bus::new(parts.sink, parts.sources.destinations(), metrics.clone()));
         let dedupe = Dedupe::new(
@@ -82,11 +85,19 @@ impl Engine {
         let dedupe = Arc::new(dedupe.await);
         let (bodies, shutdown) =
             (Arc::new(Bodies::from_pointee(parts.bodies)), Arc::<Shutdown>::default());
-        spool.reserve_room_for(parts.sources.names());
+        let shared =
+            |(storage, limit_bytes)| SharedSpool::new(storage, limit_bytes, settings.lease).into();
+        let same_server = ledger.clone();
+        let spools = Arc::new(Spools {
+            local: parts.spool,
+            shared: parts.shared_spool.map(shared),
+            is_shared_reachable: Box::new(move || same_server.health().check().is_ok()),
+        });
+        spools.all().for_each(|spool| spool.reserve_room_for(parts.sources.names()));
         let pipeline = Pipeline::new(
             bus.clone(),
             dedupe.clone(),
-            spool.clone(),
+            spools.clone(),
             bodies.clone(),
             metrics.clone(),
             shutdown.clone(),
@@ -100,7 +111,7 @@ impl Engine {
             bus,
             ledger,
             dedupe,
-            spool,
+            spools,
             shutdown,
             metrics,
             settings,
@@ -114,22 +125,57 @@ impl Engine {
         let tasks = &self.background;
         tasks.spawn_with("the broker's connection", &self.bus, async |bus| bus.supervise().await);
         tasks.spawn_with("the ledger's connection", &self.ledger, async |it| it.supervise().await);
-        tasks.spawn_with("the spool's writer", &self.spool, async |spool| spool.broken().await);
+        let metrics = self.metrics.clone();
+        tasks.spawn_with("the ledger's size", &self.ledger, async move |it| {
+            it.measure_always(&metrics).await
+        });
+        tasks.spawn_with("the spool's writer", &self.spools, async |it| it.local.broken().await);
         tasks.spawn_with("the sweep for claims", &self.dedupe, async |it| it.sweep().await);
         tasks.spawn_with("the settling of claims", &self.dedupe, async |it| it.settle().await);
         tasks.spawn_with("the moving of notes", &self.dedupe, async |it| it.move_notes().await);
         let (dedupe, sources) = (self.dedupe.clone(), self.sources.clone());
         tasks.spawn("the ledger's upkeep", async move { dedupe.keep_up(&sources).await });
-        let drain = Drain {
-            spool: self.spool.clone(),
-            pipeline: self.pipeline.clone(),
-            bus: self.bus.clone(),
-            sources: self.sources.clone(),
-            scanner: self.scanner.clone(),
-            clock: self.clock.clone(),
-            drained: self.metrics.spool_drained.clone(),
+        let (dedupe, sources, bodies) =
+            (self.dedupe.clone(), self.sources.clone(), self.bodies.clone());
+        tasks.spawn(
+            "the ledger's refill",
+            async move { dedupe.refill_always(&sources, &bodies).await },
+        );
+        for spool in self.spools.all() {
+            let drain = Drain {
+                spool,
+                pipeline: self.pipeline.clone(),
+                bus: self.bus.clone(),
+                sources: self.sources.clone(),
+                scanner: self.scanner.clone(),
+                clock: self.clock.clone(),
+                drained: self.metrics.spool_drained.clone(),
+                last_causes: Default::default(),
+            };
+            tasks.spawn("the spool's drain", drain.run());
+        }
+        if let Some(shared) = &self.spools.shared {
+            self.start_sharing(shared);
+        }
+    }
+
+    fn start_sharing(&self, shared: &Arc<SharedSpool>) {
+        let (tasks, spools) = (&self.background, self.spools.clone());
+        tasks.spawn_with("the emptying of the disk", &spools, async |it| it.move_to_shared().await);
+        tasks.spawn_with("the spool's count", shared, async move |shared| {
+            shared.count_always(&spools.is_shared_reachable).await;
+        });
+        let (pipeline, ledger, shutdown) =
+            (self.pipeline.clone(), self.ledger.clone(), self.shutdown.clone());
+        // A replica that is leaving takes no more, since the others will.
+        let can_publish = move || {
+            pipeline.can_publish()
+                && ledger.health().check().is_ok()
+                && !shutdown.tasks().is_closed()
         };
-        tasks.spawn("the spool's drain", drain.run());
+        tasks.spawn_with("the spool's leases", shared, async |it| {
+            it.lease_always(can_publish).await
+        });
     }
 
     pub fn pipeline(&self) -> &Arc<Pipeline> {
@@ -138,10 +184,6 @@ impl Engine {
 
     pub fn sources(&self) -> Arc<Sources> {
         self.sources.load_full()
-    }
-
-    pub fn spool(&self) -> &dyn Spool {
-        &*self.spool
     }
 
     /// Ends when a background task has ended, after which the engine has to be stopped.
@@ -177,24 +219,34 @@ impl Engine {
 
     /// Takes effect whole or not at all.
     pub async fn reload(&self, change: Change) -> anyhow::Result<()> {
-        let Change { sink, store, bodies, sources } = change;
+        let Change { sink, store, shared_spool, bodies, sources } = change;
         if let Some(sink) = &sink {
             self.bus.try_sink(&**sink).await.context("the new sink settings do not work")?;
         }
         if let Some(store) = &store {
             let tried = self.ledger.try_replacement(&**store).await;
             tried.context("the new ledger settings do not work")?;
+            let waiting = self.spools.shared.as_ref().map_or(0, |it| it.last_status().records());
+            ensure!(
+                waiting == 0 || store.generation() == self.ledger.store().generation(),
+                "the new `ledger.url` leads to another database, and {waiting} deliveries wait in the spool of this one; run `hookbus spool drain` first"
+            );
         }
+        self.spools
+            .shared
+            .iter()
+            .zip(shared_spool)
+            .for_each(|(spool, storage)| spool.use_storage(storage));
         sink.into_iter().for_each(|sink| self.bus.use_sink(sink));
         store.into_iter().for_each(|store| self.ledger.use_store(store));
         // Before the sources, so that a new one's first delivery finds its topic.
         self.bus.set_destinations(&self.bus.destinations() | &sources.destinations()).await;
         self.bodies.store(bodies.map(Arc::new));
-        self.spool.reserve_room_for(sources.names());
+        self.spools.all().for_each(|spool| spool.reserve_room_for(sources.names()));
         let old = self.sources.swap(Arc::new(sources.clone()));
         // What is in flight to a destination that is gone is spooled, and then routed anew.
         self.bus.set_destinations(sources.destinations()).await;
-        self.spool.queue().hurry();
+        self.spools.hurry().await;
         for gone in old.iter().filter(|source| sources.named(&source.name).is_none()) {
             self.metrics.forget_source(&gone.name);
         }
@@ -203,13 +255,19 @@ impl Engine {
 
     /// Whether nothing is being published, and nothing waits that could be now.
     pub fn is_idle(&self) -> bool {
-        let can_drain = self.spool.queue().has_work() && self.pipeline.can_publish();
+        let has_work = self.spools.all().any(|spool| spool.queue().has_work());
+        let can_drain = has_work && self.pipeline.can_publish();
         let can_move_notes = self.dedupe.note_count() > 0 && self.ledger.health().check().is_ok();
         self.shutdown.tasks().is_empty() && self.dedupe.is_idle() && !can_drain && !can_move_notes
     }
 
+    /// With a shared spool, a replica is not expected to have a disk that outlives it.
+    fn would_strand_deliveries(&self) -> bool {
+        self.spools.shared.is_some() && !self.spools.local.queue().lanes().is_empty()
+    }
+
     async fn work_until(&self, deadline: Instant) {
-        while !self.is_idle() && Instant::now() < deadline {
+        while (!self.is_idle() || self.would_strand_deliveries()) && Instant::now() < deadline {
             sleep(Duration::from_millis(20)).await;
         }
     }
@@ -219,12 +277,15 @@ impl Engine {
     pub async fn stop(&self, patience: Duration) -> anyhow::Result<()> {
         let deadline = Instant::now() + patience;
         self.shutdown.begin();
-        self.spool.queue().hurry();
+        self.spools.local.hurry().await;
         self.work_until(deadline - SPOOLING_TIME.min(patience / 4)).await;
         self.shutdown.cut_off();
         self.work_until(deadline).await;
         self.background.stop().await;
         let close = async {
+            if let Some(shared) = &self.spools.shared {
+                shared.give_back().await;
+            }
             self.dedupe.save(&self.sources()).await;
             self.ledger.close().await;
         };
@@ -232,7 +293,8 @@ impl Engine {
         // Keeping a delivery matters more than the time limit, which has room to spare in a pod.
         let _ = timeout(SPOOLING_TIME, self.shutdown.all_kept()).await;
         let _ = timeout(ANSWERING_TIME, self.shutdown.tasks().wait()).await;
-        let (deliveries, notes) = (self.spool.status().await.records(), self.dedupe.note_count());
+        let (deliveries, notes) =
+            (self.spools.local.status().await?.records(), self.dedupe.note_count());
         if deliveries > 0 || notes > 0 {
             tracing::warn!(
                 deliveries,
@@ -243,6 +305,10 @@ impl Engine {
         ensure!(
             !self.shutdown.has_lost_any(),
             "a delivery could be neither published nor spooled before the shutdown ended"
+        );
+        ensure!(
+            !self.would_strand_deliveries(),
+            "{deliveries} deliveries are only in `data_dir`, because neither the broker nor the shared spool has taken them"
         );
         Ok(())
     }

@@ -2,6 +2,7 @@
 
 mod background;
 mod engine;
+mod ledger_tool;
 mod node;
 mod reload;
 mod volume;
@@ -23,6 +24,7 @@ use crate::ingress::{self, Front, listener};
 use crate::pull;
 
 pub use engine::{Change, Engine, Parts};
+pub use ledger_tool::LedgerTool;
 pub use node::Node;
 pub use volume::Volume;
 
@@ -158,7 +160,8 @@ fn admin_state(
         dedupe: engine.dedupe.clone(),
         bus: engine.bus.clone(),
         ledger: engine.ledger.clone(),
-        spool: engine.spool.clone(),
+        spools: engine.spools.clone(),
+        bodies: engine.bodies.clone(),
         scanner: engine.scanner.clone(),
         metrics: engine.metrics.clone(),
         releaser: engine.releaser(),

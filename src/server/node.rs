@@ -39,6 +39,10 @@ impl Node {
             sink: settings.sink.open(),
             store: settings.ledger.open(replica),
             spool: volume.spool.clone(),
+            shared_spool: settings
+                .ledger
+                .open_spool()
+                .map(|it| (it, settings.config.spool.max_size.0)),
             bodies: settings.bodies.as_ref().map(|bodies| bodies.open()).transpose()?,
             local: volume.local_state(),
             clock: Clock::system(),
@@ -86,7 +90,13 @@ impl Node {
         Ok(node)
     }
 
+    pub async fn hurry_spool(&self) {
+        // The shared spool is asked only once its server is known to answer.
+        let _ = self.ledger.probe().await;
+        self.spools.hurry().await;
+    }
+
     pub async fn spool_report(&self) -> SpoolReport {
-        SpoolReport::of(self.spool(), &self.dedupe, &self.bus, &self.ledger).await
+        SpoolReport::of(&self.spools, &self.dedupe, &self.bus, &self.ledger).await
     }
 }

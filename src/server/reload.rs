@@ -107,6 +107,7 @@ impl Reloader {
                 .then(|| new.sink.open()),
             store: (old.ledger != new.ledger && new.ledger.kind != LedgerKind::Embedded)
                 .then(|| new.ledger.open(self.engine.settings.replica)),
+            shared_spool: new.ledger.open_spool().filter(|_| old.ledger != new.ledger),
             bodies: new.bodies.as_ref().map(|bodies| bodies.open()).transpose()?,
             sources: new.sources.clone(),
         };

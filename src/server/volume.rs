@@ -68,12 +68,12 @@ impl Volume {
 }
 
 pub async fn take_notes_of_0_1_0(spool: &dyn Spool, dedupe: &Dedupe) -> anyhow::Result<()> {
-    while let Some(ticket) = spool.queue().first_from(NOTES_LANE_OF_0_1_0, 0) {
+    while let Some(ticket) = spool.queue().take(NOTES_LANE_OF_0_1_0) {
         if let Some(note) = spool.read(&ticket).await? {
             let key = Key(note.description[..].try_into()?);
             dedupe.add_note(key, Entry::from_bytes(note.body)).await?;
         }
-        spool.remove(&ticket).await;
+        spool.remove(&ticket).await?;
     }
     Ok(())
 }
@@ -96,10 +96,11 @@ impl Engine {
             let (volume, old_ledger) = (&volume, old_ledger.as_ref());
             let move_one = async |ticket| {
                 if let Some(record) = volume.spool.read(&ticket).await? {
-                    self.spool.push(&lane, marked_if_known(record, old_ledger).await?).await?;
+                    self.spools
+                        .push(&lane, marked_if_known(record, old_ledger).await?, None)
+                        .await?;
                 }
-                volume.spool.remove(&ticket).await;
-                anyhow::Ok(())
+                volume.spool.remove(&ticket).await
             };
             tickets.try_for_each_concurrent(MOVED_AT_ONCE, move_one).await?;
         }

@@ -60,16 +60,20 @@ impl ClientTlsConfig {
 }
 
 impl ClientTls {
-    pub fn rustls_config(&self) -> anyhow::Result<rustls::ClientConfig> {
+    pub fn roots(&self) -> anyhow::Result<rustls::RootCertStore> {
         let authorities = match &self.ca_pem {
             Some(pem) => certificates(pem).map_err(anyhow::Error::msg)?,
             None => rustls_native_certs::load_native_certs().certs,
         };
         let mut roots = rustls::RootCertStore::empty();
         roots.add_parsable_certificates(authorities);
+        Ok(roots)
+    }
+
+    pub fn rustls_config(&self) -> anyhow::Result<rustls::ClientConfig> {
         let builder = rustls::ClientConfig::builder_with_provider(crypto())
             .with_safe_default_protocol_versions()?
-            .with_root_certificates(roots);
+            .with_root_certificates(self.roots()?);
         Ok(match &self.identity {
             Some(identity) => {
                 builder.with_client_cert_resolver(identity.resolver().map_err(anyhow::Error::msg)?)

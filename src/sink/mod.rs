@@ -46,6 +46,16 @@ pub trait Sink: Send + Sync {
     /// says whether hookbus has used it before.
     async fn has_messages_since(&self, since_ms: u64) -> anyhow::Result<bool>;
 
+    /// Whether this kind of broker keeps messages after they have been consumed.
+    fn keeps_history(&self) -> bool {
+        true
+    }
+
+    /// What was published from this moment until now, and maybe more. `None` if that cannot be read.
+    async fn history(&self, _since_ms: u64) -> anyhow::Result<Option<History>> {
+        Ok(None)
+    }
+
     /// The largest body that fits in a message, as far as that is known by now.
     fn inline_limit_bytes(&self) -> usize;
 
@@ -83,6 +93,15 @@ pub trait Sink: Send + Sync {
     fn body_store(&self) -> Option<Arc<dyn BodyStore>> {
         None
     }
+}
+
+pub struct History {
+    /// Events first, and then what is or was in quarantine.
+    pub messages: BoxStream<'static, anyhow::Result<(Position, Received)>>,
+    /// Messages from before this moment may have been dropped. Zero if none have.
+    pub complete_since_ms: u64,
+    /// A message may appear this long after it was sent.
+    pub settle_time: Duration,
 }
 
 /// A RabbitMQ channel holds back a longer burst of acknowledgements, and drops them when it closes.

@@ -16,6 +16,15 @@ impl Source {
         Delivery::of_scanned(self, event, &json::scan(&body))
     }
 
+    /// The fingerprint that an event had when it came, if its message has kept all that went into it.
+    pub fn fingerprint_of(&self, event: &Event) -> Option<Key> {
+        let head = Head { headers: &headers_of(event), public_url: "", path_and_query: "" };
+        let document = json::scan(&event.body);
+        let json = Json(document.as_ref().ok().map(|document| document.root()));
+        self.identify_or(&head, event.body.clone(), json, event.received_at, || event.key())
+            .fingerprint
+    }
+
     /// For what may be a whole batch that could not be split when it came. If it can be
     /// now, this gives a delivery for each of its events.
     pub fn review_whole(self: &Arc<Self>, event: Event, origin: Origin) -> Vec<Delivery> {
@@ -27,11 +36,7 @@ impl Source {
             Some(Content::Batch(elements)) if elements != [event.body.clone()] => elements,
             _ => return vec![self.review(event).coming_from(origin)],
         };
-        let headers: HeaderMap = event
-            .headers
-            .iter()
-            .filter_map(|(name, value)| Some((name.parse().ok()?, value.parse().ok()?)))
-            .collect();
+        let headers = headers_of(&event);
         let head = Head { headers: &headers, public_url: "", path_and_query: "" };
         // The ledger has never held a record for an element, so a missing one tells nothing.
         let origin = if origin == Origin::Quarantine { Origin::Sender } else { origin };
@@ -46,4 +51,9 @@ impl Source {
         });
         deliveries.collect()
     }
+}
+
+fn headers_of(event: &Event) -> HeaderMap {
+    let headers = event.headers.iter();
+    headers.filter_map(|(name, value)| Some((name.parse().ok()?, value.parse().ok()?))).collect()
 }

@@ -8,11 +8,14 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::time::Instant;
 
+use crate::event::Key;
+
 /// Stands for one waiting record.
 #[derive(Debug, Clone)]
 pub struct Ticket {
     pub lane: Arc<str>,
-    /// Its spool finds the record by this. Later records have higher numbers.
+    pub id: Key,
+    /// Later records have higher numbers.
     pub number: u64,
     pub bytes: u64,
     pub stored_at_ms: u64,
@@ -41,8 +44,13 @@ impl Lane {
 }
 
 impl Queue {
+    /// Does nothing if the queue has that record already.
     pub fn add(&self, ticket: Ticket) {
-        self.lanes.lock().entry(ticket.lane.clone()).or_default().schedule(ticket, Instant::now());
+        let mut lanes = self.lanes.lock();
+        let lane = lanes.entry(ticket.lane.clone()).or_default();
+        if !lane.tickets.contains_key(&ticket.number) {
+            lane.schedule(ticket, Instant::now());
+        }
         self.changed.notify_one();
     }
 
@@ -102,9 +110,14 @@ impl Queue {
         self.lanes.lock().keys().cloned().collect()
     }
 
-    /// The lane's first record from this number on, whether it is due or not.
-    pub fn first_from(&self, lane: &str, number: u64) -> Option<Ticket> {
-        Some(self.lanes.lock().get(lane)?.tickets.range(number..).next()?.1.0.clone())
+    pub fn len(&self, lane: &str) -> usize {
+        self.lanes.lock().get(lane).map_or(0, |lane| lane.tickets.len())
+    }
+
+    pub fn list(&self, lane: &str, from_number: u64) -> Vec<Ticket> {
+        let lanes = self.lanes.lock();
+        let tickets = lanes.get(lane).into_iter().flat_map(|it| it.tickets.range(from_number..));
+        tickets.map(|(_, (ticket, _))| ticket.clone()).take(super::LISTED_AT_ONCE).collect()
     }
 
     pub fn last_number(&self, lane: &str) -> Option<u64> {

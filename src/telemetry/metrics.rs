@@ -39,12 +39,12 @@ pub struct Metrics {
     pub ledger_up: Gauge,
     pub ledger_incomplete: Gauge,
     pub ledger_notes: Gauge,
+    pub ledger_entries: Gauge,
+    pub ledger_bytes: Gauge,
+    pub ledger_limit_bytes: Gauge,
     pub blocked_destinations: Gauge,
-    pub spool_deliveries: Gauge,
-    pub spool_bytes: Gauge,
-    pub spool_limit_bytes: Gauge,
-    pub spool_room_bytes: Gauge,
-    pub spool_age: Seconds,
+    pub spool: SpoolGauges,
+    pub shared_spool: SpoolGauges,
     pub spool_damaged_files: Gauge,
     pub spool_drained: Counter,
     pub claims_in_doubt: Gauge,
@@ -55,6 +55,27 @@ pub struct Metrics {
     pub connections_evicted: Counter,
     pub reload_failed: Gauge,
     pub reloads: Counter,
+}
+
+pub struct SpoolGauges {
+    pub deliveries: Gauge,
+    pub bytes: Gauge,
+    pub limit_bytes: Gauge,
+    pub room_bytes: Gauge,
+    pub age: Seconds,
+}
+
+impl SpoolGauges {
+    #[rustfmt::skip]
+    fn new(r: &mut Registry, prefix: &str, spool: &str) -> Self {
+        Self {
+            deliveries: plain(r, &format!("{prefix}_deliveries"), &format!("Deliveries waiting in {spool}")),
+            bytes: plain(r, &format!("{prefix}_bytes"), &format!("Space that {spool} takes")),
+            limit_bytes: plain(r, &format!("{prefix}_limit_bytes"), &format!("Space that {spool} may take")),
+            room_bytes: plain(r, &format!("{prefix}_room_bytes"), &format!("Space that the source with the most in {spool} may still take")),
+            age: plain(r, &format!("{prefix}_oldest_age_seconds"), &format!("How long the oldest delivery in {spool} has waited")),
+        }
+    }
 }
 
 fn register<M: Metric + Clone>(registry: &mut Registry, name: &str, help: &str, metric: M) -> M {
@@ -89,14 +110,14 @@ impl Default for Metrics {
             confirm_seconds: register(r, "confirm_duration_seconds", "From publishing to the broker's confirm", latency_histogram()),
             broker_up: plain(r, "broker_up", "Whether the broker answers"),
             ledger_up: plain(r, "ledger_up", "Whether the ledger takes writes"),
-            ledger_incomplete: plain(r, "ledger_incomplete", "Whether deliveries are marked indoubt because the ledger is new or has lost records"),
+            ledger_incomplete: plain(r, "ledger_incomplete", "Whether deliveries are marked indoubt because the ledger has lost records or is being moved"),
             ledger_notes: plain(r, "ledger_notes", "Entries that wait on this replica's disk for the ledger to return"),
+            ledger_entries: plain(r, "ledger_entries", "Entries in the ledger, as its store estimates them"),
+            ledger_bytes: plain(r, "ledger_bytes", "Space that the ledger takes"),
+            ledger_limit_bytes: plain(r, "ledger_limit_bytes", "Space that the ledger may take; 0 if no limit is known"),
             blocked_destinations: plain(r, "blocked_destinations", "Findings that stop publishing to a destination"),
-            spool_deliveries: plain(r, "spool_deliveries", "Deliveries waiting in the spool"),
-            spool_bytes: plain(r, "spool_bytes", "Disk space that the spool takes"),
-            spool_limit_bytes: plain(r, "spool_limit_bytes", "Disk space that the spool may take"),
-            spool_room_bytes: plain(r, "spool_room_bytes", "Space that the source with the most in the spool may still take"),
-            spool_age: plain(r, "spool_oldest_age_seconds", "How long the oldest delivery in the spool has waited"),
+            spool: SpoolGauges::new(r, "spool", "this replica's own spool"),
+            shared_spool: SpoolGauges::new(r, "shared_spool", "the spool in PostgreSQL"),
             spool_damaged_files: plain(r, "spool_damaged_files", "Spool files that hold an unreadable record, and are kept as *.damaged"),
             spool_drained: plain(r, "spool_drained", "Deliveries that left the spool for the broker"),
             claims_in_doubt: plain(r, "claims_in_doubt", "Abandoned claims that the broker has yet to settle"),

@@ -121,6 +121,10 @@ fn lists_every_entry(store: &dyn Store) {
     }
     let listed: HashMap<_, _> = block_on(async { store.entries().try_collect().await }).unwrap();
     assert!(names.iter().all(|name| listed.contains_key(name)));
+    eventually("the entries are counted", 70, || {
+        let usage = block_on(store.usage()).unwrap();
+        (usage.entries >= 2500 && usage.bytes > 2500 * 40).then_some(())
+    });
     assert_eq!(listed.get(&key("lasting")), block_on(store.get(key("lasting"))).unwrap().as_ref());
 }
 
@@ -183,6 +187,44 @@ fn simulated() {
 #[test]
 fn embedded() {
     conforms("");
+}
+
+#[cfg(feature = "postgres")]
+mod postgres {
+    use super::*;
+    use crate::postgres::postgres_ledger;
+    use crate::servers::{PgBouncer, Postgres};
+
+    #[test]
+    fn alone_and_through_a_crash() {
+        let mut postgres = Postgres::start();
+        let store = conforms(&postgres_ledger(&postgres.url()));
+        postgres.kill();
+        assert!(block_on(store.swap(key("while down"), None, done(1000))).is_err());
+        postgres.restart();
+        keeps_its_entries_after_a_failure(&*store);
+    }
+
+    #[test]
+    fn through_pgbouncer() {
+        let postgres = Postgres::start();
+        let pooler = PgBouncer::before(&postgres);
+        conforms(&postgres_ledger(&pooler.url()));
+    }
+
+    #[test]
+    fn through_a_failover() {
+        let mut primary = Postgres::start();
+        let standby = primary.add_standby();
+        let both = primary.url().replace('@', &format!("@127.0.0.1:{},", standby.port));
+        let store = conforms(&postgres_ledger(&both));
+        let incarnation = store.incarnation();
+        primary.kill();
+        assert!(block_on(store.prepare()).is_err(), "a standby counts as away");
+        standby.promote();
+        keeps_its_entries_after_a_failure(&*store);
+        assert_ne!(store.incarnation(), incarnation);
+    }
 }
 
 #[cfg(feature = "redis")]

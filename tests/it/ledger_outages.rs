@@ -35,7 +35,7 @@ fn a_planned_failover_forgets_nothing() {
     bridge.restart();
     (0..150).for_each(|number| drop(bridge.deliver(&github(&number.to_string()))));
     assert_eq!(bridge.events().len(), 151);
-    assert_eq!(bridge.metric("ledger_incomplete"), 0.0);
+    bridge.await_metric("ledger_incomplete", 0.0);
 }
 
 #[test]

@@ -6,6 +6,7 @@
         feature = "kafka",
         feature = "nats",
         feature = "rabbitmq",
+        feature = "postgres",
         feature = "redis",
         feature = "cloud-storage"
     )),
@@ -31,9 +32,11 @@ mod front;
 mod helm;
 mod inspector;
 mod ledger_contract;
+mod ledger_moves;
 mod ledger_outages;
 mod logins;
 mod moves;
+mod postgres;
 mod properties;
 mod pull;
 mod quarantine;

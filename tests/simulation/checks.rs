@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use hookbus::internals::Outcome;
+use hookbus::internals::{Outcome, SpoolRecord};
 use tokio::time::Instant;
 
 use crate::fakes::StoredMessage;
@@ -16,6 +16,27 @@ fn has(stored: &StoredMessage, attribute: &str) -> bool {
 }
 
 impl World {
+    fn had(&self, faults: &[Fault]) -> bool {
+        self.history.lock().faults.iter().any(|fault| faults.contains(fault))
+    }
+
+    fn had_lost_records(&self) -> bool {
+        self.had(&[Fault::LedgerWiped, Fault::LedgerSetBack, Fault::OtherLedger])
+    }
+
+    /// Beside a shared spool, a disk is used only while that spool's server seems to be away.
+    pub fn may_have_used_a_disk(&self) -> bool {
+        self.had(&[Fault::LedgerDown, Fault::LedgerFlaky, Fault::LedgerFull, Fault::Freeze])
+            || self.had_lost_records()
+    }
+
+    pub fn excuse_the_loss_of(&self, record: &SpoolRecord) {
+        let event: serde_json::Value = serde_json::from_slice(&record.description).unwrap();
+        let delivery = self.deliveries.iter().find(|it| event["id"] == it.id).unwrap();
+        assert!(self.may_have_used_a_disk(), "{} waited on a disk without need", delivery.id);
+        *delivery.promised_at.lock() = None;
+    }
+
     /// On either bus.
     fn copies(&self, delivery: &Delivery, quarantine: bool) -> Vec<StoredMessage> {
         self.brokers
@@ -26,8 +47,8 @@ impl World {
 
     /// Whether this copy in quarantine answers for a request that began at `began`.
     fn stands_for(&self, held: &StoredMessage, delivery: &Delivery, began: Instant) -> bool {
-        // A ledger does not hear of a discard that goes through another ledger.
-        let had_two_ledgers = self.history.lock().faults.contains(&Fault::OtherLedger);
+        // A ledger does not hear of a discard that goes through another ledger, or that it has lost.
+        let had_two_ledgers = self.had(&[Fault::OtherLedger, Fault::LedgerSetBack]);
         held.removed_at.is_none_or(|at| delivery.is_unwanted && (at >= began || had_two_ledgers))
     }
 
@@ -89,7 +110,10 @@ impl World {
         published: &[StoredMessage],
         held: &[StoredMessage],
     ) {
-        let unmarked = published.iter().filter(|copy| !has(copy, "indoubt")).count();
+        let is_unmarked = |copy: &StoredMessage| copy.key == delivery.key && !has(copy, "indoubt");
+        let on_each = self.brokers.iter().map(|broker| broker.messages(false, is_unmarked).len());
+        // A ledger is refilled from the bus in use, which knows nothing of the other.
+        let unmarked = if self.had_lost_records() { on_each.max().unwrap() } else { on_each.sum() };
         assert!(unmarked <= 1, "{} has {unmarked} unmarked copies", delivery.id);
         let allowed_from = self.history.lock().marks_allowed_from;
         for copy in published.iter().chain(held).filter(|copy| has(copy, "indoubt")) {
@@ -99,6 +123,7 @@ impl World {
     }
 
     fn check_what_is_held(&self, delivery: &Delivery, published: &[StoredMessage]) {
+        let had_lost_records = self.had_lost_records();
         let history = self.history.lock();
         for copy in published {
             let passes = match delivery.validity {
@@ -109,11 +134,10 @@ impl World {
             assert!(passes, "{} was published against its schema", delivery.id);
         }
         // A ledger that has forgotten some content cannot know its repeat, which is then marked.
-        let may_forget = history.had_short_retention
-            || history
-                .faults
-                .iter()
-                .any(|it| matches!(it, Fault::LedgerWiped | Fault::OtherLedger));
+        let may_forget = history.had_short_retention || had_lost_records;
+        if had_lost_records && history.faults.contains(&Fault::OtherBus) {
+            return;
+        }
         let must_hold = delivery.source == "holds" && !may_forget;
         let looks_first =
             |copy: &StoredMessage| must_hold || !(has(copy, "repeatof") || has(copy, "indoubt"));

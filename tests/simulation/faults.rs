@@ -22,6 +22,8 @@ pub enum Fault {
     Terminate,
     ClockStep,
     DiskFull,
+    /// kill -9 of a pod that has no volume.
+    DiskLost,
     BrokerDown,
     /// Requests or replies are lost or late.
     BrokerFlaky,
@@ -30,6 +32,8 @@ pub enum Fault {
     LedgerFlaky,
     LedgerFull,
     LedgerWiped,
+    /// A failover that loses the last writes.
+    LedgerSetBack,
     OtherLedger,
     OtherBus,
     OtherRetention,
@@ -45,10 +49,10 @@ pub enum Fault {
 use Fault::*;
 
 #[rustfmt::skip]
-const ALL: [Fault; 23] = [
+const ALL: [Fault; 25] = [
     Crash, Crash, Crash, Freeze, Terminate, ClockStep, DiskFull, BrokerDown, BrokerFlaky, BrokerFlaky,
     BrokerShortOfReplicas, LedgerDown, LedgerFlaky, LedgerFull, LedgerWiped, OtherLedger, OtherBus,
-    OtherRetention, OtherRoutes, SourceRemoved, Release, LateRelease, Discard,
+    OtherRetention, OtherRoutes, SourceRemoved, Release, LateRelease, Discard, DiskLost, LedgerSetBack,
 ];
 
 impl Fault {
@@ -77,7 +81,7 @@ impl Fault {
                 !can_settle
             }
             LedgerDown | LedgerFlaky | LedgerFull => !can_settle || world.bypass_after.is_some(),
-            LedgerWiped | OtherLedger | OtherBus => true,
+            LedgerWiped | LedgerSetBack | OtherLedger | OtherBus | DiskLost => true,
         }
     }
 
@@ -138,7 +142,9 @@ impl Fault {
                 for_a_time(&|on| ledger.set_reach(if on { reach } else { Reach::Up })).await;
             }
             LedgerFull => for_a_time(&|on| ledger.set_full(on)).await,
+            DiskLost => replica.lose_disk(world),
             LedgerWiped => ledger.wipe(),
+            LedgerSetBack => ledger.lose_writes_of(time).await,
             OtherLedger => {
                 world.history.lock().first_ledger = replica.disk.last_ledger();
                 world.change(|setup| setup.ledger ^= 1).await;
@@ -170,14 +176,19 @@ impl Fault {
     fn is_detectable(self, world: &World) -> bool {
         let history = world.history.lock();
         let mut remembered = world.replicas.iter().map(|replica| replica.disk.last_ledger());
+        let had = |faults: &[Fault]| faults.iter().any(|fault| history.faults.contains(fault));
         match self {
+            DiskLost => world.shared_spool.is_some() && !had(&[LedgerWiped, OtherLedger]),
+            LedgerWiped | OtherLedger if had(&[DiskLost]) => false,
+            // Only the bus can tell what the last writes were.
+            LedgerSetBack if world.kind == BrokerKind::Queue => false,
             OtherLedger if history.faults.contains(&OtherLedger) => {
                 let is_first_change_back =
                     history.setup.ledger == 1 && !history.faults.contains(&LedgerWiped);
                 is_first_change_back
                     && remembered.all(|id| id.is_some() && id != history.first_ledger)
             }
-            LedgerWiped | OtherLedger => remembered.all(|id| id.is_some()),
+            LedgerWiped | LedgerSetBack | OtherLedger => remembered.all(|id| id.is_some()),
             _ => true,
         }
     }

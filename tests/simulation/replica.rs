@@ -4,7 +4,9 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicI64, AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
-use hookbus::internals::{Action, Change, Clock, DedupeSettings, Engine, Filter, Order, Parts};
+use hookbus::internals::{
+    Action, Change, Clock, DedupeSettings, Engine, Filter, Metrics, Order, Parts,
+};
 use parking_lot::Mutex;
 use rand::RngExt;
 use tokio::sync::Notify;
@@ -12,7 +14,7 @@ use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
 use crate::configs::{Config, LEASE};
-use crate::fakes::{Disk, Process};
+use crate::fakes::{BrokerKind, Disk, Process};
 use crate::faults::Fault;
 use crate::world::World;
 
@@ -30,8 +32,10 @@ pub struct Replica {
     pub number: u64,
     pub disk: Disk,
     pub clock_error_ms: Arc<AtomicI64>,
+    disks_lost: AtomicUsize,
     wanted: Mutex<Setup>,
     reconfigured: Notify,
+    process: Mutex<Option<Arc<Process>>>,
     running: Mutex<Option<Arc<Running>>>,
 }
 
@@ -43,6 +47,7 @@ pub struct Running {
     /// The set-ups that it has had, the current one last. One is added as its reload begins.
     pub setups: Mutex<Vec<Setup>>,
     loaded: Mutex<Setup>,
+    metrics: Arc<Metrics>,
 }
 
 impl Replica {
@@ -51,8 +56,10 @@ impl Replica {
             number,
             disk: Disk::default(),
             clock_error_ms: Arc::default(),
+            disks_lost: AtomicUsize::new(0),
             wanted: Mutex::new(setup),
             reconfigured: Notify::new(),
+            process: Mutex::default(),
             running: Mutex::default(),
         }
     }
@@ -69,13 +76,29 @@ impl Replica {
         self.reconfigured.notify_one();
     }
 
-    pub fn is_calm(&self, setup: Setup) -> bool {
-        let is_idle = |running: Arc<Running>| {
-            *running.loaded.lock() == setup
-                && running.engine.is_idle()
-                && running.engine.pipeline().can_publish()
+    /// What keeps it from being calm.
+    pub fn what_is_left(&self, world: &World, setup: Setup) -> Option<String> {
+        let can_refill = world.kind != BrokerKind::Queue
+            && !world.history.lock().faults.contains(&Fault::OtherBus);
+        let left = match self.running() {
+            None => "is not running",
+            Some(it) if *it.loaded.lock() != setup => "has not reloaded",
+            Some(it) if !it.engine.pipeline().can_publish() => "cannot publish",
+            Some(_) if !self.disk.is_drained() => "has records or notes on its disk",
+            Some(it) if !it.engine.is_idle() => "stays busy",
+            Some(it) if can_refill && it.metrics.ledger_incomplete.get() > 0 => "goes on marking",
+            Some(_) => return None,
         };
-        self.disk.is_drained() && self.running().is_some_and(is_idle)
+        Some(format!("replica {} {left}", self.number))
+    }
+
+    /// Its next process has an empty disk, and so another name.
+    pub fn lose_disk(&self, world: &World) {
+        self.process.lock().iter().for_each(|process| process.kill());
+        self.disks_lost.fetch_add(1, Relaxed);
+        for record in self.disk.erase() {
+            world.excuse_the_loss_of(&record);
+        }
     }
 
     pub async fn run(&self, world: &World) {
@@ -85,6 +108,7 @@ impl Replica {
                 (EPOCH_MS + started.elapsed().as_millis() as i64 + error_ms.load(Relaxed)) as u64
             });
             let process = Process::new(world.random(|random| random.random()), clock);
+            *self.process.lock() = Some(process.clone());
             tokio::select! {
                 biased;
                 () = process.death.cancelled() => world.tell(format!("replica {} has crashed", self.number)),
@@ -98,20 +122,23 @@ impl Replica {
 
     async fn serve(&self, world: &World, process: &Arc<Process>) {
         let (setup, (spool, local)) = (*self.wanted.lock(), self.disk.open(process));
+        let (metrics, shared_spool) =
+            (Arc::<Metrics>::default(), world.connect_spool(setup, process));
         let parts = Parts {
             sink: world.brokers[setup.bus].connect(process),
             store: world.ledgers[setup.ledger].connect(process),
             spool,
+            shared_spool: shared_spool.map(|storage| (storage, 1 << 30)),
             bodies: None,
             local,
             clock: process.clock.clone(),
             dedupe: DedupeSettings {
-                replica: self.number,
+                replica: self.number + 10 * self.disks_lost.load(Relaxed) as u64,
                 lease: LEASE,
                 bypass_after: world.bypass_after,
             },
             sources: setup.config.sources(),
-            metrics: Arc::default(),
+            metrics: metrics.clone(),
         };
         let running = Arc::new(Running {
             engine: Engine::new(parts).await,
@@ -120,6 +147,7 @@ impl Replica {
             requests: AtomicUsize::new(0),
             setups: Mutex::new(vec![setup]),
             loaded: Mutex::new(setup),
+            metrics,
         });
         running.engine.start();
         *self.running.lock() = Some(running.clone());
@@ -138,7 +166,9 @@ impl Replica {
                 "a clean exit left requests unanswered"
             ),
             Err(error) => {
-                let has_excuse = world.history.lock().faults.contains(&Fault::DiskFull);
+                let has_excuse = world.history.lock().faults.contains(&Fault::DiskFull)
+                    || (error.to_string().contains("only in `data_dir`")
+                        && world.may_have_used_a_disk());
                 assert!(has_excuse || process.was_frozen_since(began), "{error}");
             }
         }
@@ -157,6 +187,9 @@ impl Replica {
                     .then(|| world.brokers[new.bus].connect(&running.process)),
                 store: (old.ledger != new.ledger)
                     .then(|| world.ledgers[new.ledger].connect(&running.process)),
+                shared_spool: world
+                    .connect_spool(new, &running.process)
+                    .filter(|_| old.ledger != new.ledger),
                 bodies: None,
                 sources: new.config.sources(),
             };

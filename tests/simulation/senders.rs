@@ -85,7 +85,7 @@ impl Delivery {
             received_at: timestamp(now_ms),
             facts: Facts::default(),
             headers: Vec::new(),
-            fingerprint: Some(Key([self.content as u8; 16])),
+            fingerprint: None,
             traceparent: None,
             recovered: false,
             is_json: true,
@@ -118,7 +118,9 @@ impl Delivery {
         let Some(source) = running.engine.sources().named(self.source).cloned() else {
             return false;
         };
-        let delivery = Arc::new(source.review(self.event(running.process.clock.now_ms())));
+        let event = self.event(running.process.clock.now_ms());
+        let fingerprint = Some(source.fingerprint_of(&event).unwrap());
+        let delivery = Arc::new(source.review(Event { fingerprint, ..event }));
         // The longest patience outlasts a shutdown, as WooCommerce's does.
         let patience =
             Duration::from_millis(world.random(|it| *[300, 2100, 2100, 7000].choose(it).unwrap()));

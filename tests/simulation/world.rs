@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::{join, join_all};
-use hookbus::internals::{Action, Filter};
+use hookbus::internals::{Action, Filter, SharedStorage};
 use parking_lot::Mutex;
 use rand::rngs::StdRng;
 use rand::seq::IndexedRandom;
@@ -13,7 +13,7 @@ use rand::{RngExt, SeedableRng};
 use tokio::time::{Instant, sleep};
 
 use crate::configs::Config;
-use crate::fakes::{Broker, BrokerKind, Ledger};
+use crate::fakes::{Broker, BrokerKind, Ledger, Process, SharedSpool};
 use crate::faults::Fault;
 use crate::replica::{Replica, Setup};
 use crate::senders::{Delivery, MAX_BODY_BYTES};
@@ -28,6 +28,7 @@ pub struct World {
     pub bypass_after: Option<Duration>,
     pub brokers: [Broker; 2],
     pub ledgers: [Ledger; 2],
+    pub shared_spool: Option<SharedSpool>,
     pub replicas: Vec<Replica>,
     pub deliveries: Vec<Delivery>,
     pub started: Instant,
@@ -56,7 +57,8 @@ impl World {
         let (kind, replicas, bypass_after) = (world.kind, world.replicas.len(), world.bypass_after);
         let setup = world.history.lock().setup;
         world.tell(format!(
-            "{kind:?}, {replicas} replicas, bypass after {bypass_after:?}, {setup:?}"
+            "{kind:?}, {replicas} replicas, bypass after {bypass_after:?}, shared spool {}, {setup:?}",
+            world.shared_spool.is_some()
         ));
         let running = join_all(world.replicas.iter().map(|replica| replica.run(&world)));
         tokio::select! {
@@ -95,6 +97,7 @@ impl World {
             bypass_after: random.random_bool(0.6).then_some(Duration::from_secs(2)),
             brokers: [1, 2].map(|id| Broker::new(id, kind, MAX_BODY_BYTES)),
             ledgers: Default::default(),
+            shared_spool: random.random_bool(0.5).then(SharedSpool::default),
             replicas: (0..random.random_range(1..=3))
                 .map(|number| Replica::new(number, setup))
                 .collect(),
@@ -126,14 +129,16 @@ impl World {
         let deadline = Instant::now() + LONGEST_CALM;
         loop {
             let setup = self.history.lock().setup;
-            let busy = self.replicas.iter().position(|replica| !replica.is_calm(setup));
-            if busy.is_none() && !self.ledgers[setup.ledger].has_claims() {
-                return;
-            }
-            assert!(
-                Instant::now() < deadline,
-                "a claim stays open, or replica {busy:?} stays busy"
-            );
+            let left = [
+                self.ledgers[setup.ledger].has_claims().then(|| "a claim stays open".into()),
+                self.shared_spool
+                    .iter()
+                    .any(|it| !it.is_empty())
+                    .then(|| "the shared spool is not empty".into()),
+            ];
+            let busy = self.replicas.iter().map(|replica| replica.what_is_left(self, setup));
+            let Some(left) = busy.chain(left).flatten().next() else { return };
+            assert!(Instant::now() < deadline, "{left}");
             sleep(Duration::from_millis(500)).await;
         }
     }
@@ -152,6 +157,14 @@ impl World {
             replica.configure(self.history.lock().setup);
             sleep(self.time_up_to(Duration::from_secs(1))).await;
         }
+    }
+
+    pub fn connect_spool(
+        &self,
+        setup: Setup,
+        process: &Arc<Process>,
+    ) -> Option<Arc<dyn SharedStorage>> {
+        Some(self.shared_spool.as_ref()?.connect(&self.ledgers[setup.ledger], process))
     }
 
     pub fn random<T>(&self, draw: impl FnOnce(&mut StdRng) -> T) -> T {

@@ -1,7 +1,7 @@
-# Kafka over TLS with SCRAM. The replicas share a ledger in the chart's Valkey.
+# Kafka over TLS with SCRAM. The replicas share a ledger and a spool in your PostgreSQL, and need no volume.
 image:
   repository: registry.example.com/hookbus
-secrets: [hookbus]
+secrets: [hookbus, hookbus-db]
 config:
   public_url: https://hooks.example.com
   sink:
@@ -11,9 +11,11 @@ config:
     username: hookbus
     password: {file: /secrets/hookbus/broker-password}
     tls: {ca: /secrets/hookbus/ca.crt}
+  ledger:
+    kind: postgres
+    url: {file: /secrets/hookbus-db/uri}
   sources:
     code:
       sender: github
       secrets: [{file: /secrets/hookbus/github}]
-valkey: {enabled: true, existingSecret: hookbus}
 ingress: {enabled: true, tlsSecret: hooks-tls}

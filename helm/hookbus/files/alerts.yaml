@@ -52,10 +52,20 @@
 
 - alert: HookbusLedgerIncomplete
   expr: max(hookbus_ledger_incomplete{$OWN}) > 0
-  for: 1m
+  for: 2m
   labels: {severity: warning}
   annotations:
-    summary: The ledger is new or has lost records, so deliveries are marked indoubt.
+    summary: The ledger has lost records or is being moved, so deliveries are marked indoubt.
+
+- alert: HookbusLedgerFilling
+  expr: |
+    max(hookbus_ledger_bytes{$OWN} / (hookbus_ledger_limit_bytes{$OWN} > 0)) > 0.7
+      or max(hookbus_ledger_bytes{$OWN} / (hookbus_ledger_limit_bytes{$OWN} > 0)) > 0.25
+        and max(predict_linear(hookbus_ledger_bytes{$OWN}[6h], 7 * 86400) / (hookbus_ledger_limit_bytes{$OWN} > 0)) > 1
+  for: 30m
+  labels: {severity: warning}
+  annotations:
+    summary: "The ledger is {{ $value | humanizePercentage }} full, and has little room or time left."
 
 - alert: HookbusDestinationBlocked
   expr: max by (pod) (hookbus_blocked_destinations{$OWN}) > 0
@@ -86,6 +96,22 @@
   labels: {severity: critical}
   annotations:
     summary: "The spool of {{ $labels.pod }} is {{ $value | humanizePercentage }} full."
+
+- alert: HookbusSharedSpoolGrowing
+  expr: |
+    max(delta(hookbus_shared_spool_deliveries{$OWN}[5m]) > 0 and hookbus_shared_spool_oldest_age_seconds{$OWN} > 60)
+      or max(hookbus_shared_spool_oldest_age_seconds{$OWN}) > 600
+  for: 3m
+  labels: {severity: warning}
+  annotations:
+    summary: The spool in PostgreSQL grows or does not drain.
+
+- alert: HookbusSharedSpoolAlmostFull
+  expr: max(hookbus_shared_spool_bytes{$OWN} / (hookbus_shared_spool_bytes{$OWN} + hookbus_shared_spool_room_bytes{$OWN})) > 0.75
+  for: 1m
+  labels: {severity: critical}
+  annotations:
+    summary: "The spool in PostgreSQL is {{ $value | humanizePercentage }} full."
 
 - alert: HookbusSpoolStranded
   expr: |

@@ -37,14 +37,22 @@ panels:
     unit: short
     queries:
       "{{pod}}": hookbus_spool_deliveries{$OWN}
+      shared: max(hookbus_shared_spool_deliveries{$OWN})
   - title: Oldest in the spool
     unit: s
     queries:
       "{{pod}}": hookbus_spool_oldest_age_seconds{$OWN}
+      shared: max(hookbus_shared_spool_oldest_age_seconds{$OWN})
   - title: Spool space used
     unit: percentunit
     queries:
       "{{pod}}": hookbus_spool_bytes{$OWN} / (hookbus_spool_bytes{$OWN} + hookbus_spool_room_bytes{$OWN})
+      shared: max(hookbus_shared_spool_bytes{$OWN} / (hookbus_shared_spool_bytes{$OWN} + hookbus_shared_spool_room_bytes{$OWN}))
+  - title: Size of the ledger
+    unit: bytes
+    queries:
+      used: max(hookbus_ledger_bytes{$OWN})
+      limit: max(hookbus_ledger_limit_bytes{$OWN} > 0)
   - title: Replicas
     unit: short
     queries:

@@ -20,7 +20,7 @@
 {{- end -}}
 
 {{- if and (eq $config.ledger.kind "embedded") (or $values.autoscaling.enabled (gt (int $values.replicas) 1)) -}}
-  {{- $faults = append $faults "replicas: several replicas on the embedded ledger would publish duplicates; set valkey.enabled, point config.ledger at your Redis or NATS, or run one replica without autoscaling" -}}
+  {{- $faults = append $faults "replicas: several replicas on the embedded ledger would publish duplicates; point config.ledger at your PostgreSQL, Redis or NATS, set valkey.enabled, or run one replica without autoscaling" -}}
 {{- end -}}
 {{- if and $values.autoscaling.enabled (lt (int $values.autoscaling.maxReplicas) (int $values.replicas)) -}}
   {{- $faults = append $faults "autoscaling.maxReplicas: give at least `replicas`" -}}
@@ -29,7 +29,7 @@
   {{- $faults = append $faults "replicas: autoscaling needs at least 1" -}}
 {{- end -}}
 {{- $spool := dig "spool" "max_size" "1GiB" $config -}}
-{{- if le (include "hookbus.bytes" $values.persistence.size | int64) (include "hookbus.bytes" $spool | int64) -}}
+{{- if and (eq (include "hookbus.workloadKind" .) "StatefulSet") (le (include "hookbus.bytes" $values.persistence.size | int64) (include "hookbus.bytes" $spool | int64)) -}}
   {{- $faults = append $faults (printf "persistence.size: give more than the spool's %s" $spool) -}}
 {{- end -}}
 

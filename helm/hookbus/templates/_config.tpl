@@ -103,3 +103,9 @@
 {{- define "hookbus.schemaFolders" -}}
 {{- keys (.Values.schemas.files | default dict) (.Values.schemas.configMaps | default dict) | uniq | sortAlpha | toJson -}}
 {{- end -}}
+
+{{/* With the spool and the ledger in PostgreSQL, only the file sink still needs a volume. */}}
+{{- define "hookbus.workloadKind" -}}
+{{- $config := include "hookbus.config" . | fromJson -}}
+{{- and (eq $config.ledger.kind "postgres") (ne (dig "sink" "kind" "file" $config) "file") | ternary "Deployment" "StatefulSet" -}}
+{{- end -}}

@@ -6,7 +6,7 @@ metadata:
 spec:
   scaleTargetRef:
     apiVersion: apps/v1
-    kind: StatefulSet
+    kind: {{ include "hookbus.workloadKind" . }}
     name: {{ include "hookbus.fullname" . }}
   minReplicas: {{ .Values.replicas }}
   maxReplicas: {{ .Values.autoscaling.maxReplicas }}
@@ -18,8 +18,10 @@ spec:
         target:
           type: Utilization
           averageUtilization: {{ .Values.autoscaling.targetCPUUtilizationPercentage }}
+  {{- if eq (include "hookbus.workloadKind" .) "StatefulSet" }}
   behavior:
     # CPU falls when the broker is away, which is just when the spools fill.
     scaleDown:
       selectPolicy: Disabled
+  {{- end }}
 {{- end }}

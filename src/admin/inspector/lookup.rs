@@ -34,7 +34,7 @@ pub async fn get(State(admin): State<Admin>, Query(wanted): Query<Wanted>) -> An
     let sources = admin.sources.load_full();
     let searches = sources.iter().map(|source| search(&admin, source, &id, &wanted.source));
     let found = try_join_all(searches.collect::<Vec<_>>()).await;
-    let spooled = admin.spool.status().await.records();
+    let spooled = admin.spools.last_status().await.records();
     let has_id = |record: &Record| record.deliveries.iter().any(|handled| handled.event.id == id);
     let page = admin.inspector.capture.page("", REQUESTS_LISTED, None, has_id);
     let captured = page.records.iter().map(|it| requests::summary(&it.reference, &it.record));

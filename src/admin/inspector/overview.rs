@@ -54,7 +54,7 @@ impl Rates {
 }
 
 pub async fn get(State(admin): State<Admin>) -> Json<Value> {
-    let (spool, inspector) = (admin.spool.status().await, &admin.inspector);
+    let (spool, inspector) = (admin.spools.last_status().await, &admin.inspector);
     let (settings, lanes) = (inspector.settings.load(), &spool.lanes);
     let context = &settings.context;
     let service = |kind, health: &Health| json!({ "kind": kind, "outage": health.check().err().map(|outage| outage.to_string()) });

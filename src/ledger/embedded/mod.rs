@@ -5,6 +5,7 @@
 //! Now and then the map is sorted and added to an LSM tree as one table, which costs far less than
 //! inserting each key.
 
+mod boot;
 mod log;
 mod recent;
 mod tree;
@@ -19,10 +20,11 @@ use async_trait::async_trait;
 use parking_lot::Mutex;
 use tokio::task::spawn_blocking;
 
-use super::{Entries, Entry, Kind, Store, Stored, Swap};
+use super::{Entries, Entry, Kind, Store, Stored, Swap, Usage};
 use crate::clock::now_ms;
 use crate::event::{Key, KeyMap};
 use crate::telemetry::Finding;
+use boot::Boot;
 use log::Log;
 use recent::Recent;
 use tree::Tree;
@@ -44,6 +46,7 @@ struct Open {
     /// key's records in order in the log.
     shards: [Mutex<Recent>; SHARDS],
     log: Log,
+    boot: Boot,
     /// Locked during a move, and left set by one that broke off.
     is_moving: Mutex<bool>,
     /// Last, since it holds the folder's lock until it is dropped.
@@ -61,7 +64,13 @@ impl Open {
         for shard in &mut shards {
             shard.claims.retain(|_, claim| is_live(claim));
         }
-        Ok(Self { shards: shards.map(Mutex::new), log, is_moving: Mutex::new(false), tree })
+        Ok(Self {
+            shards: shards.map(Mutex::new),
+            log,
+            boot: Boot::open(folder)?,
+            is_moving: Mutex::new(false),
+            tree,
+        })
     }
 
     fn current(&self, shard: &Recent, key: Key) -> anyhow::Result<Option<Stored>> {
@@ -181,6 +190,19 @@ impl Store for Embedded {
         Ok(Vec::new())
     }
 
+    fn incarnation(&self) -> u64 {
+        self.open.load().as_ref().map_or(0, |open| open.boot.power_cuts)
+    }
+
+    async fn usage(&self) -> anyhow::Result<Usage> {
+        let open = self.open.load_full().context(CLOSED)?;
+        let recent: usize = open.shards.iter().map(|shard| shard.lock().len()).sum();
+        let (entries, bytes) = open.tree.size();
+        let (bytes, disk) = (bytes + open.log.bytes(), rustix::fs::statvfs(&self.folder)?);
+        let limit_bytes = Some(bytes + disk.f_bavail * disk.f_frsize);
+        Ok(Usage { entries: entries + recent as u64, bytes, limit_bytes })
+    }
+
     async fn get(&self, key: Key) -> anyhow::Result<Option<Stored>> {
         self.with(|open| open.current(&open.shards[shard_of(key)].lock(), key))
     }
@@ -222,6 +244,6 @@ impl Store for Embedded {
 
     /// The next start then has only the claims to read, and a rollback finds the rest in the tree.
     async fn close(&self) -> anyhow::Result<()> {
-        self.blocking(Open::move_to_tree).await
+        self.blocking(|open| open.move_to_tree().and_then(|()| Ok(open.boot.close()?))).await
     }
 }

@@ -41,6 +41,10 @@ impl Recent {
         found.map(Stored::copy_of)
     }
 
+    pub fn len(&self) -> usize {
+        self.claims.len() + self.newest.places.len()
+    }
+
     /// Oldest first, so that a later entry for a key replaces an earlier one.
     pub fn all(&self) -> Vec<(Key, Stored)> {
         let batches = self.sealed.as_deref().into_iter().chain([&self.newest]);

@@ -45,6 +45,11 @@ impl Tree {
         })
     }
 
+    /// Entries and bytes. Those that have expired count until a compaction passes them.
+    pub fn size(&self) -> (u64, u64) {
+        (self.entries.approximate_len() as u64, self.entries.disk_space())
+    }
+
     pub fn get(&self, key: Key) -> anyhow::Result<Option<Stored>> {
         let value = self.entries.get(key.0)?;
         Ok(value.map(|value| Stored::copy_of(&value)))

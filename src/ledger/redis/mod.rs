@@ -14,7 +14,7 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use redis::{Cmd, FromRedisValue, RedisResult, Script, cmd};
 use tokio_util::task::AbortOnDropHandle;
 
-use super::{Entries, Entry, Kind, LedgerSettings, Store, Stored, Swap};
+use super::{Entries, Entry, Kind, LedgerSettings, Store, Stored, Swap, Usage};
 use crate::clock::now_ms;
 use crate::event::Key;
 use crate::telemetry::Finding;
@@ -76,6 +76,8 @@ struct Session {
     connection: Connection,
     /// Each shard's marker, as it was when the connection was made.
     markers: Vec<String>,
+    /// A hash of each node's `run_id`, which is new after a restart or a failover.
+    incarnation: u64,
     /// With Sentinel: a task that ends when this server stops being the primary.
     while_primary: Option<AbortOnDropHandle<()>>,
 }
@@ -91,6 +93,12 @@ fn key_in(name: &str) -> Option<Key> {
 /// A field of the answer to INFO.
 fn field<'a>(info: &'a str, name: &str) -> &'a str {
     info.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(':')).unwrap_or_default()
+}
+
+/// The bytes that a node uses, and its limit, which is zero if it has none.
+fn memory(info: &str) -> (u64, u64) {
+    let bytes = |name| field(info, name).parse::<u64>().unwrap_or(0);
+    (bytes("used_memory").saturating_sub(bytes("mem_not_counted_for_evict")), bytes("maxmemory"))
 }
 
 impl Redis {
@@ -147,7 +155,7 @@ impl Redis {
                 .await
         };
         let markers = try_join_all((0..SHARDS).map(mark)).await?;
-        Ok(Session { connection, markers, while_primary })
+        Ok(Session { connection, markers, incarnation: 0, while_primary })
     }
 
     /// For each node, a key that it holds.
@@ -186,13 +194,14 @@ impl Store for Redis {
         let connected = tokio::time::timeout(TIMEOUT * 4, self.connect()).await;
         let session = connected.context("Redis does not answer")?.map_err(|it| self.explain(it))?;
         let infos = self.infos(&session.connection).await;
-        self.session.store(Some(session.into()));
+        let mut run_ids: Vec<_> = infos.iter().map(|info| field(info, "run_id")).collect();
+        run_ids.sort_unstable();
+        let incarnation = xxhash_rust::xxh3::xxh3_64(run_ids.concat().as_bytes());
+        self.session.store(Some(Session { incarnation, ..session }.into()));
         let mut findings = Vec::new();
         for info in &infos {
-            let bytes = |name| field(info, name).parse::<u64>().unwrap_or(0);
-            let (limit, evicts) =
-                (bytes("maxmemory"), field(info, "maxmemory_policy") != "noeviction");
-            let used = bytes("used_memory").saturating_sub(bytes("mem_not_counted_for_evict"));
+            let (used, limit) = memory(info);
+            let evicts = field(info, "maxmemory_policy") != "noeviction";
             if limit > 0 && evicts {
                 findings.push(Finding::weakness("Redis evicts keys when it is full, and a forgotten ID may be published twice; set maxmemory-policy noeviction"));
             } else if limit > 0 && used > limit / 100 * (100 - HEADROOM_PERCENT) {
@@ -210,6 +219,26 @@ impl Store for Redis {
     fn generation(&self) -> u64 {
         let session = self.session.load();
         session.as_ref().map_or(0, |it| xxhash_rust::xxh3::xxh3_64(it.markers.concat().as_bytes()))
+    }
+
+    fn incarnation(&self) -> u64 {
+        self.session.load().as_ref().map_or(0, |session| session.incarnation)
+    }
+
+    /// It is that of the whole server, since whatever else is stored there takes the same room.
+    async fn usage(&self) -> anyhow::Result<Usage> {
+        let session = self.session()?;
+        let mut usage = Usage { limit_bytes: Some(0), ..Usage::default() };
+        for node in self.nodes(&session.connection).await? {
+            let info: String = session.connection.send_near(&node, &cmd("INFO")).await?;
+            let (used, limit) = memory(&info);
+            let keys =
+                |line: &str| line.split_once(":keys=")?.1.split(',').next()?.parse::<u64>().ok();
+            usage.entries += info.lines().filter_map(keys).sum::<u64>();
+            usage.bytes += used;
+            usage.limit_bytes = usage.limit_bytes.filter(|_| limit > 0).map(|sum| sum + limit);
+        }
+        Ok(usage)
     }
 
     async fn get(&self, key: Key) -> anyhow::Result<Option<Stored>> {

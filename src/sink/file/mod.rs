@@ -9,14 +9,16 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use async_trait::async_trait;
+use futures_util::{StreamExt, stream};
 use tokio::task::spawn_blocking;
 
 use super::{
-    BusId, Confirmed, Destinations, Feed, Miss, PublishError, Quarantine, Search, Sink,
+    BusId, Confirmed, Destinations, Feed, History, Miss, PublishError, Quarantine, Search, Sink,
     SinkSettings,
 };
 use crate::event::{KeySet, Message, Position};
 use crate::telemetry::Finding;
+use quarantine::Lines;
 use write::Log;
 
 pub struct FileSink {
@@ -74,6 +76,17 @@ impl Sink for FileSink {
         Ok(file.is_file() && file.len() > 0 && file.modified()? >= since)
     }
 
+    /// All of it, since a line does not say when it was written.
+    async fn history(&self, _: u64) -> anyhow::Result<Option<History>> {
+        let mut files = Vec::new();
+        for log in &self.logs {
+            let next = async |mut lines: Lines| Ok(lines.next().await?.map(|line| (line, lines)));
+            files.push(stream::try_unfold(Lines::open(log.clone()).await?, next));
+        }
+        let messages = stream::iter(files).flatten().boxed();
+        Ok(Some(History { messages, complete_since_ms: 0, settle_time: Duration::ZERO }))
+    }
+
     fn inline_limit_bytes(&self) -> usize {
         self.max_message_bytes
     }
@@ -110,7 +123,7 @@ impl Sink for FileSink {
     }
 
     async fn quarantine(&self, _: &Destinations) -> anyhow::Result<Box<dyn Quarantine>> {
-        Ok(Box::new(quarantine::Lines::open(self.log(true).clone()).await?))
+        Ok(Box::new(Lines::open(self.log(true).clone()).await?))
     }
 
     fn creation_script(&self, _: &Destinations) -> String {

@@ -26,6 +26,8 @@ pub struct Topic {
     pub max_message_bytes: usize,
     /// `min.insync.replicas`. It is unknown without the DescribeConfigs permission.
     pub min_in_sync: Option<usize>,
+    /// `retention.ms`, if nothing but their age makes the topic drop records.
+    pub retention_ms: Option<u64>,
     /// For each partition, an offset that the log is known to have reached.
     reached: Vec<AtomicU64>,
 }
@@ -56,14 +58,25 @@ impl Topic {
         admin: &Arc<Admin>,
         since_ms: u64,
     ) -> anyhow::Result<bool> {
+        Ok(self.offsets_at(admin, since_ms).await?.iter().any(Option::is_some))
+    }
+
+    /// For each partition, its first record from this moment on, if it has one.
+    pub async fn offsets_at(
+        &self,
+        admin: &Arc<Admin>,
+        since_ms: u64,
+    ) -> anyhow::Result<Vec<Option<i64>>> {
         let since = Offset::Offset(since_ms as i64);
         let answer = look_up(admin, self.name.clone(), self.reached.len(), since).await?;
-        let mut has_records = false;
+        let mut offsets = vec![None; self.reached.len()];
         for partition in answer.elements() {
             partition.error()?;
-            has_records |= matches!(partition.offset(), Offset::Offset(_));
+            if let Offset::Offset(offset) = partition.offset() {
+                offsets[partition.partition() as usize] = Some(offset);
+            }
         }
-        Ok(has_records)
+        Ok(offsets)
     }
 
     pub fn note_confirmed(&self, position: &Position) {
@@ -170,6 +183,9 @@ async fn prepare_topic(
             let topic = Topic {
                 max_message_bytes: number("max.message.bytes").unwrap_or(usize::MAX),
                 min_in_sync: number("min.insync.replicas"),
+                retention_ms: number("retention.ms")
+                    .map(|ms| ms as u64)
+                    .filter(|_| number("retention.bytes").is_none()),
                 reached: end_offsets(admin, name.clone(), partitions).await,
                 name,
             };

@@ -2,6 +2,7 @@
 
 mod client;
 mod destinations;
+mod history;
 mod message;
 mod permissions;
 mod producer;
@@ -21,7 +22,7 @@ use tokio::sync::OnceCell;
 use tokio::task::spawn_blocking;
 
 use super::{
-    BusId, Confirmed, Destinations, Feed, Miss, PublishError, Quarantine, Search, Sink,
+    BusId, Confirmed, Destinations, Feed, History, Miss, PublishError, Quarantine, Search, Sink,
     SinkSettings,
 };
 use crate::event::text::is_token;
@@ -133,6 +134,17 @@ impl Sink for KafkaSink {
             }
         }
         Ok(false)
+    }
+
+    async fn history(&self, since_ms: u64) -> anyhow::Result<Option<History>> {
+        let prepared = self.prepared.load_full().context("not prepared")?;
+        let mut topics: Vec<_> = prepared.topics.iter().collect();
+        topics.sort_by_key(|(destination, _)| *destination);
+        let mut usable = Vec::new();
+        for (_, topic) in topics {
+            usable.push(topic.as_ref().map_err(|cause| anyhow::anyhow!("{cause}"))?);
+        }
+        history::open(&self.clients, self.admin().await?, &usable, since_ms).await
     }
 
     fn inline_limit_bytes(&self) -> usize {

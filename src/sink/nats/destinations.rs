@@ -33,7 +33,7 @@ pub fn stream_name(prefix: &str) -> String {
     prefix.to_ascii_uppercase().replace('.', "_")
 }
 
-fn nanoseconds(moment: &(impl Copy + Into<SystemTime>)) -> u64 {
+pub fn nanoseconds(moment: &(impl Copy + Into<SystemTime>)) -> u64 {
     (*moment).into().duration_since(SystemTime::UNIX_EPOCH).map_or(0, |time| time.as_nanos() as u64)
 }
 

@@ -16,7 +16,8 @@ use async_nats::jetstream::{self, ErrorCode};
 use async_trait::async_trait;
 
 use super::{
-    BusId, Confirmed, Destinations, Feed, PublishError, Quarantine, Search, Sink, SinkSettings,
+    BusId, Confirmed, Destinations, Feed, History, PublishError, Quarantine, Search, Sink,
+    SinkSettings,
 };
 use crate::blob::BodyStore;
 use crate::event::{KeySet, Message, Position};
@@ -70,6 +71,10 @@ impl Sink for NatsSink {
 
     async fn has_messages_since(&self, since_ms: u64) -> anyhow::Result<bool> {
         self.streams[0].has_messages_since(&self.client, since_ms).await
+    }
+
+    async fn history(&self, since_ms: u64) -> anyhow::Result<Option<History>> {
+        read::history(&self.client, &self.streams, since_ms).await
     }
 
     fn inline_limit_bytes(&self) -> usize {

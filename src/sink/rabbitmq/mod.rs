@@ -149,6 +149,10 @@ impl Sink for RabbitSink {
         Ok(self.identity.load().as_ref().context("not prepared")?.was_used_before())
     }
 
+    fn keeps_history(&self) -> bool {
+        false
+    }
+
     fn inline_limit_bytes(&self) -> usize {
         let configured = Some(self.settings.max_message_bytes).filter(|limit| *limit != usize::MAX);
         configured.unwrap_or(DEFAULT_MAX_MESSAGE_BYTES)

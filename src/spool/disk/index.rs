@@ -8,6 +8,7 @@ use std::sync::Arc;
 use super::segment::{self, Header};
 use super::{LaneStatus, Queue, SpoolStatus, Ticket};
 use crate::event::{Key, KeyMap};
+use crate::spool::room::Room;
 
 pub const EXTENSION: &str = "spool";
 const DAMAGED: &str = "damaged";
@@ -35,9 +36,7 @@ struct SegmentUse {
 #[derive(Default)]
 pub struct Index {
     pub queue: Arc<Queue>,
-    /// The lanes that have a share of the room to themselves.
-    pub reserved_for: Vec<Arc<str>>,
-    limit_bytes: u64,
+    pub room: Room,
     lanes: BTreeMap<Arc<str>, Lane>,
     /// By ticket number.
     places: HashMap<u64, Place>,
@@ -49,7 +48,7 @@ pub struct Index {
 
 impl Index {
     pub fn load(folder: &Path, limit_bytes: u64) -> io::Result<Self> {
-        let mut index = Self { limit_bytes, ..Self::default() };
+        let mut index = Self { room: Room { limit_bytes, ..Room::default() }, ..Self::default() };
         for entry in walkdir::WalkDir::new(folder).min_depth(2).max_depth(2).sort_by_file_name() {
             let file: Arc<Path> = entry?.into_path().into();
             let lane = file.parent().and_then(Path::file_name).and_then(|name| name.to_str());
@@ -88,15 +87,9 @@ impl Index {
         self.found_empty.drain(..).for_each(|file| delete(&file));
     }
 
-    /// The bytes that a lane may still add: what is free, less what is reserved for the others.
     pub fn room_for(&self, lane: &str) -> u64 {
-        let share = self.limit_bytes / 2 / self.reserved_for.len().max(1) as u64;
         let used_by = |name: &str| self.lanes.get(name).map_or(0, |lane| lane.bytes);
-        let others = self.reserved_for.iter().filter(|other| ***other != *lane);
-        let reserved: u64 = others.map(|other| share.saturating_sub(used_by(other))).sum();
-        let free = self.limit_bytes.saturating_sub(self.lanes.values().map(|it| it.bytes).sum());
-        // The lanes may have been filled before the shares were what they are now.
-        free.saturating_sub(reserved).max(share.saturating_sub(used_by(lane)).min(free))
+        self.room.left_for(lane, self.lanes.values().map(|lane| lane.bytes).sum(), used_by)
     }
 
     pub fn holds(&self, id: Key) -> bool {
@@ -152,6 +145,7 @@ impl Index {
         *self.copies.entry(place.header.id).or_default() += 1;
         self.queue.add(Ticket {
             lane: lane.clone(),
+            id: place.header.id,
             number: self.arrivals,
             bytes: place.header.record_bytes(),
             stored_at_ms: place.header.stored_at_ms,
@@ -178,13 +172,10 @@ impl Index {
             records: lane.files.values().map(|used| used.records).sum(),
             bytes: lane.bytes,
             oldest_ms: lane.files.values().map(|used| used.oldest_ms).min().unwrap_or_default(),
+            last_number: self.queue.last_number(name).unwrap_or_default(),
             last_failure: self.queue.last_failure(name),
         };
-        let lanes = self.lanes.iter().map(status).collect();
-        let fullest = self.lanes.iter().max_by_key(|(_, lane)| lane.bytes).map(|(name, _)| name);
-        let room_bytes =
-            self.room_for(fullest.or(self.reserved_for.first()).map_or("", |name| name));
-        SpoolStatus { lanes, limit_bytes: self.limit_bytes, room_bytes, damaged_files: 0 }
+        self.room.status(self.lanes.iter().map(status).collect())
     }
 }
 

@@ -95,7 +95,7 @@ impl Spool for DiskSpool {
         }
     }
 
-    async fn remove(&self, ticket: &Ticket) {
+    async fn remove(&self, ticket: &Ticket) -> anyhow::Result<()> {
         let (index, ticket) = (self.index.clone(), ticket.clone());
         let remove = move || {
             let Some(place) = index.lock().place_of(&ticket) else { return };
@@ -107,18 +107,18 @@ impl Spool for DiskSpool {
                 index::delete(&place.file);
             }
         };
-        let _ = spawn_blocking(remove).await;
+        Ok(spawn_blocking(remove).await?)
     }
 
-    async fn status(&self) -> SpoolStatus {
+    async fn status(&self) -> anyhow::Result<SpoolStatus> {
         let folder = self.folder.clone();
         let damaged_files =
             spawn_blocking(move || index::count_damaged(&folder)).await.unwrap_or(0);
-        SpoolStatus { damaged_files, ..self.index.lock().status() }
+        Ok(SpoolStatus { damaged_files, ..self.index.lock().status() })
     }
 
     fn reserve_room_for(&self, lanes: Vec<Arc<str>>) {
-        self.index.lock().reserved_for = lanes;
+        self.index.lock().room.reserved_for = lanes;
     }
 
     async fn broken(&self) {

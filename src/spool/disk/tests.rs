@@ -35,7 +35,7 @@ async fn drain(spool: &DiskSpool) -> Vec<Record> {
     let mut records = Vec::new();
     while let Some(ticket) = spool.queue().take("code") {
         records.extend(spool.read(&ticket).await.unwrap());
-        spool.remove(&ticket).await;
+        spool.remove(&ticket).await.unwrap();
     }
     records
 }
@@ -44,7 +44,7 @@ async fn drain(spool: &DiskSpool) -> Vec<Record> {
 async fn what_has_not_left_is_there_after_a_restart() {
     let (folder, _) = filled(3).await;
     let spool = open(folder.path(), 1 << 20);
-    spool.remove(&spool.queue().take("code").unwrap()).await;
+    spool.remove(&spool.queue().take("code").unwrap()).await.unwrap();
     let _taken_but_not_removed = spool.queue().take("code").unwrap();
     drop(spool);
     assert_eq!(drain(&open(folder.path(), 1 << 20)).await, [record(1, 100), record(2, 100)]);
@@ -126,7 +126,7 @@ async fn no_flipped_bit_makes_a_record_vanish() {
         std::fs::create_dir_all(copy.parent().unwrap()).unwrap();
         std::fs::write(&copy, &bytes).unwrap();
         let spool = open(folder.path(), 1 << 20);
-        let found = (drain(&spool).await.len(), spool.status().await.damaged_files);
+        let found = (drain(&spool).await.len(), spool.status().await.unwrap().damaged_files);
         assert!(matches!(found, (2, 0) | (1, 1)), "bit {bit}: {found:?}");
     }
 }

@@ -22,6 +22,12 @@ pub enum Fault {
     CutReplies,
     DropConnections,
     RestartLedger,
+    /// kill -9 of PostgreSQL's primary, and then the promotion of its synchronous standby.
+    PromoteStandby,
+    /// kill -9 of a replica whose `data_dir` is then deleted.
+    DeletePod,
+    /// While the broker is away, all replicas but one leave with their `data_dir`.
+    ScaleDownInOutage,
     FillDisk,
     /// SIGTERM, and a new start.
     Terminate,
@@ -43,7 +49,7 @@ impl Fault {
             | Self::DropConnections
             | Self::CrashAt("spooled" | "drained") => site.bus.server.is_some(),
             // The other ledgers restart with their replica or their broker.
-            Self::RestartLedger => site.ledger == LedgerKind::Redis,
+            Self::RestartLedger => matches!(site.ledger, LedgerKind::Redis | LedgerKind::Postgres),
             _ => true,
         }
     }
@@ -56,7 +62,10 @@ impl Fault {
     /// For spreading the load over all faults.
     pub fn usual_time(self) -> Duration {
         Duration::from_secs(match self {
-            Self::FreezeReplica | Self::KillLeader => 9,
+            Self::FreezeReplica
+            | Self::KillLeader
+            | Self::PromoteStandby
+            | Self::ScaleDownInOutage => 9,
             Self::KillBroker
             | Self::CutReplies
             | Self::RestartLedger
@@ -86,11 +95,13 @@ impl Fault {
                 site.bus.broker().kill(0);
                 let passes = pass / 10 + 1;
                 replica.spawn(Some(&format!("{step}:{passes}")));
+                let series = match site.ledger {
+                    LedgerKind::Postgres => "hookbus_shared_spool_deliveries ",
+                    _ => "hookbus_spool_deliveries ",
+                };
                 let spooled = |replica: &Bridge| {
                     let page = replica.admin("/metrics")?.body;
-                    page.lines().find_map(|line| {
-                        line.strip_prefix("hookbus_spool_deliveries ")?.parse().ok()
-                    })
+                    page.lines().find_map(|line| line.strip_prefix(series)?.parse().ok())
                 };
                 // What an earlier fault left in the spool can be drained, but not spooled again.
                 eventually("enough is spooled", 60, || {
@@ -98,9 +109,13 @@ impl Fault {
                     (can_drain || replica.has_exited()).then_some(())
                 });
                 sleep(Duration::from_secs(1));
+                // Any other replica might drain a shared spool before this one has begun.
+                let is_shared = site.ledger == LedgerKind::Postgres;
+                let others = (0..site.replicas.len()).filter(|other| is_shared && *other != chosen);
+                others.clone().for_each(|other| site.replicas[other].kill());
                 site.bus.broker().restart(0);
-                await_death(replica);
-                replica.restart();
+                await_death(&mut site.replicas[chosen]);
+                others.chain([chosen]).for_each(|index| site.replicas[index].restart());
             }
             Self::CrashAt(step) => {
                 if step == "settling" {
@@ -153,6 +168,34 @@ impl Fault {
             Self::DropConnections => {
                 site.bus.broker().drop_connections();
                 sleep(Duration::from_millis(200));
+            }
+            Self::DeletePod => {
+                replica.kill_and_delete_data();
+                sleep(pause);
+                replica.restart();
+            }
+            Self::ScaleDownInOutage => {
+                site.bus.broker().kill(0);
+                sleep(Duration::from_secs(3) + pause);
+                site.replicas.swap(0, chosen);
+                site.replicas[1..].iter().for_each(|replica| replica.signal("TERM"));
+                for replica in &mut site.replicas[1..] {
+                    assert!(replica.await_exit().success());
+                    replica.kill_and_delete_data();
+                }
+                site.bus.broker().restart(0);
+                site.replicas[0].await_quiet();
+                site.replicas[1..].iter_mut().for_each(Bridge::restart);
+            }
+            Self::PromoteStandby => {
+                drop(site.postgres.remove(0));
+                sleep(pause * 4);
+                site.postgres[0].promote();
+            }
+            Self::RestartLedger if site.ledger == LedgerKind::Postgres => {
+                site.postgres[0].kill();
+                sleep(pause * 6);
+                site.postgres[0].restart();
             }
             Self::RestartLedger => {
                 let valkey = site.valkey.as_mut().unwrap();

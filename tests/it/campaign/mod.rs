@@ -1,7 +1,13 @@
 //! The fault campaign: seeded faults under load, then the broker is read back and counted.
 //!
 //! `HOOKBUS_TEST_SEED` picks another order of faults and mix of senders.
-#![cfg(all(feature = "kafka", feature = "nats", feature = "rabbitmq", feature = "redis"))]
+#![cfg(all(
+    feature = "kafka",
+    feature = "nats",
+    feature = "rabbitmq",
+    feature = "postgres",
+    feature = "redis"
+))]
 
 mod faults;
 mod load;
@@ -15,13 +21,14 @@ use rand::rngs::StdRng;
 use rand::seq::SliceRandom;
 
 use crate::harness::*;
-use crate::servers::{Broker, SmallDisk, Valkey};
+use crate::servers::{Broker, Postgres, SmallDisk, Valkey};
 use faults::Fault;
 use load::Load;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 enum LedgerKind {
     Embedded,
+    Postgres,
     Redis,
     Nats,
 }
@@ -31,6 +38,8 @@ struct Site {
     bus: Bus,
     ledger: LedgerKind,
     valkey: Option<Valkey>,
+    /// The primary, and then its synchronous standby until that is promoted.
+    postgres: Vec<Postgres>,
     /// The first replica's.
     disk: SmallDisk,
     _bodies: tempfile::TempDir,
@@ -55,6 +64,7 @@ impl Site {
         kind: BusKind,
         ledger: LedgerKind,
         start: fn(crate::servers::BrokerKind) -> Broker,
+        replicas: usize,
     ) -> Self {
         let mut bus = Bus::start_with(kind, start);
         bus.with_bodies = false;
@@ -72,6 +82,14 @@ impl Site {
             + "ledger.lease = '6s'\nsources.code.deadline = '2s'\nsources.billing.deadline = '2s'\nsink.partitions = 3\n";
         config += &format!("ledger.kind = '{}'\n", format!("{ledger:?}").to_lowercase());
         config.extend(valkey.as_ref().map(|valkey| format!("ledger.url = '{}'\n", valkey.url())));
+        let mut postgres = Vec::new();
+        if ledger == LedgerKind::Postgres {
+            let mut primary = Postgres::start();
+            let standby = primary.add_standby();
+            let both = primary.url().replace('@', &format!("@127.0.0.1:{},", standby.port));
+            config += &format!("ledger.url = '{both}'\nledger.password.env = 'PASSWORD'\n");
+            postgres = vec![primary, standby];
+        }
         let bodies = tempfile::tempdir().unwrap();
         config += &format!(
             "bodies.url = '{}'\nsink.max_message_size = '{}B'\n",
@@ -79,13 +97,13 @@ impl Site {
             load::BIG_BYTES / 2
         );
         let mut configs = vec![format!("{config}data_dir = '{}/data'", disk.path().display())];
-        configs.extend((ledger != LedgerKind::Embedded).then_some(config));
+        configs.resize(if ledger == LedgerKind::Embedded { 1 } else { replicas }, config);
         let replicas = configs.iter().map(|config| {
             let replica = Bridge::new(config).only(&["code", "billing"]);
             write_schemas(&replica, false);
             replica.started()
         });
-        Self { replicas: replicas.collect(), bus, ledger, valkey, disk, _bodies: bodies }
+        Self { replicas: replicas.collect(), bus, ledger, valkey, postgres, disk, _bodies: bodies }
     }
 
     fn release(&self, replica: usize) {
@@ -101,6 +119,11 @@ impl Site {
     }
 
     fn await_quiet(&self) {
+        eventually("the shared spool is empty", 180, || {
+            let rows = |it: &Postgres| it.ask("SELECT count(*) FROM hookbus_webhooks_spool");
+            self.replicas.iter().for_each(|replica| replica.await_metric("ledger_up", 1.0));
+            self.postgres.first().is_none_or(|primary| rows(primary) == "0").then_some(())
+        });
         // Twice, since one replica's work may be what the other was waiting for.
         self.replicas.iter().chain(&self.replicas).for_each(Bridge::await_quiet);
     }
@@ -115,7 +138,7 @@ impl Site {
         );
         faults.retain(|fault| fault.fits(self));
         faults.shuffle(&mut random);
-        faults.truncate(sized(3, usize::MAX));
+        faults.truncate(sized(if name == "pods" { 4 } else { 3 }, usize::MAX));
         self.await_quiet();
 
         let expected_time: Duration = faults.iter().map(|fault| fault.usual_time() + CALM).sum();
@@ -131,6 +154,11 @@ impl Site {
                     self.replicas.iter().flat_map(|it| [(it, "broker_up"), (it, "ledger_up")])
                 {
                     replica.await_metric(series, 1.0);
+                }
+                // A replica that has reconnected marks deliveries until the last minutes are reread.
+                if matches!(fault, Fault::RestartLedger | Fault::PromoteStandby) {
+                    std::thread::sleep(Duration::from_secs(1));
+                    self.replicas.iter().for_each(|it| it.await_metric("ledger_incomplete", 0.0));
                 }
                 windows.push(started - RECORDING_TIME..Instant::now());
             }
@@ -228,7 +256,7 @@ const RECORDING_TIME: Duration = Duration::from_millis(250);
 const CALM: Duration = Duration::from_secs(1);
 
 fn on_one_node(kind: BusKind, ledger: LedgerKind) {
-    let mut site = Site::start(kind, ledger, Broker::proxied);
+    let mut site = Site::start(kind, ledger, Broker::proxied, 2);
     let routine = [Fault::Terminate, Fault::Reload, Fault::Release].repeat(sized(1, 4));
     let count = site.stage("routine", routine, sized(1000, 20_000));
     assert_eq!((count.marks, count.duplicates), (0, 0), "marks and duplicates without a fault");
@@ -257,10 +285,18 @@ fn on_one_node(kind: BusKind, ledger: LedgerKind) {
     site.stage("stalls", stalls.repeat(2), sized(2000, 55_000));
 }
 
+/// Replicas that have no volume, on a database that fails.
+fn on_pods(kind: BusKind, ledger: LedgerKind) {
+    let mut site = Site::start(kind, ledger, Broker::proxied, 4);
+    let repeated = [Fault::DeletePod, Fault::ScaleDownInOutage, Fault::RestartLedger];
+    let faults = [&repeated.repeat(sized(1, 3))[..], &[Fault::PromoteStandby]].concat();
+    site.stage("pods", faults, sized(3000, 40_000));
+}
+
 fn on_three_nodes(kind: BusKind, ledger: LedgerKind) {
     let faults =
         sized(vec![Fault::KillLeader], [[Fault::KillLeader; 4], [Fault::KillReplica; 4]].concat());
-    Site::start(kind, ledger, Broker::cluster).kills(faults, sized(2000, 30_000));
+    Site::start(kind, ledger, Broker::cluster, 2).kills(faults, sized(2000, 30_000));
 }
 
 macro_rules! campaigns {
@@ -278,6 +314,12 @@ campaigns! {
     kafka_redis: on_one_node(Kafka, Redis);
     rabbitmq_embedded: on_one_node(RabbitMq, Embedded);
     rabbitmq_redis: on_one_node(RabbitMq, Redis);
+    nats_postgres: on_one_node(Nats, Postgres);
+    kafka_postgres: on_one_node(Kafka, Postgres);
+    rabbitmq_postgres: on_one_node(RabbitMq, Postgres);
+    nats_pods: on_pods(Nats, Postgres);
+    kafka_pods: on_pods(Kafka, Postgres);
+    rabbitmq_pods: on_pods(RabbitMq, Postgres);
     nats_cluster: on_three_nodes(Nats, Nats);
     kafka_cluster: on_three_nodes(Kafka, Redis);
     rabbitmq_cluster: on_three_nodes(RabbitMq, Redis);

@@ -79,10 +79,7 @@ impl Bridge {
             port,
             admin_port,
             environment: Vec::new(),
-            program: std::env::var("HOOKBUS_TEST_PROGRAM")
-                .as_deref()
-                .unwrap_or(env!("CARGO_BIN_EXE_hookbus"))
-                .into(),
+            program: env!("CARGO_BIN_EXE_hookbus").into(),
             config: base.parse().unwrap(),
             folder: TempDir::new().unwrap(),
         };
@@ -173,6 +170,12 @@ impl Bridge {
         self.process = None;
     }
 
+    /// As a pod without a volume ends.
+    pub fn kill_and_delete_data(&mut self) {
+        self.kill();
+        std::fs::remove_dir_all(self.data_dir()).unwrap();
+    }
+
     pub fn signal(&self, name: &str) {
         self.process.as_ref().unwrap().signal(name);
     }
@@ -245,9 +248,10 @@ impl Bridge {
         {
             self.await_metric(series, value);
         }
-        // The previous release has no such metric, since it keeps its notes in the spool.
+        // The previous release has no such metrics.
         if self.admin("/metrics").unwrap().body.contains("hookbus_ledger_notes") {
             self.await_metric("ledger_notes", 0.0);
+            self.await_metric("shared_spool_deliveries", 0.0);
         }
     }
 

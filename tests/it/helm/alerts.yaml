@@ -46,6 +46,32 @@
     - ['hookbus_spool_oldest_age_seconds{pod="a"}', "0+60x20"]
   firing: [[10, []], [15, [HookbusSpoolGrowing]]]
 
+- name: a shared spool grows and fills, as two replicas see it
+  series:
+    - ['hookbus_shared_spool_deliveries{pod="a"}', "0+10x10"]
+    - ['hookbus_shared_spool_deliveries{pod="b"}', "0+10x10"]
+    - ['hookbus_shared_spool_oldest_age_seconds{pod="a"}', "0+60x10"]
+    - ['hookbus_shared_spool_oldest_age_seconds{pod="b"}', "0+60x10"]
+    - ['hookbus_shared_spool_bytes{pod="a"}', "0+10x10"]
+    - ['hookbus_shared_spool_bytes{pod="b"}', "0+10x10"]
+    - ['hookbus_shared_spool_room_bytes{pod="a"}', "100-10x10"]
+    - ['hookbus_shared_spool_room_bytes{pod="b"}', "100-10x10"]
+  firing: [[3, []], [6, [HookbusSharedSpoolGrowing]], [9, [HookbusSharedSpoolGrowing, HookbusSharedSpoolAlmostFull]]]
+
+- name: a ledger will be full within a week
+  series:
+    - ['hookbus_ledger_bytes{pod="a"}', "2400+1x200"]
+    - ['hookbus_ledger_limit_bytes{pod="a"}', "10000x200"]
+  firing: [[100, []], [140, [HookbusLedgerFilling]]]
+
+- name: a ledger that is half full and steady, or has no limit, is fine until it is nearly full
+  series:
+    - ['hookbus_ledger_bytes{pod="a"}', "500x60 800x60"]
+    - ['hookbus_ledger_limit_bytes{pod="a"}', "1000x120"]
+    - ['hookbus_ledger_bytes{pod="b"}', "0+100x120"]
+    - ['hookbus_ledger_limit_bytes{pod="b"}', "0x120"]
+  firing: [[60, []], [100, [HookbusLedgerFilling]]]
+
 - name: a spool fills
   series:
     - ['hookbus_spool_bytes{pod="a"}', "0+10x10"]

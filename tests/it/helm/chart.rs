@@ -16,6 +16,13 @@ pub const EXAMPLES: [&str; 3] = ["kafka", "nats", "rabbitmq"];
 /// Every option that the examples leave off.
 pub const EVERYTHING: &str = include_str!("everything.yaml");
 
+/// Puts the chart's Valkey in the place of an example's PostgreSQL.
+pub const VALKEY: [&str; 3] = [
+    "--set=config.ledger.kind=redis,config.ledger.url=null",
+    "--set=valkey.enabled=true",
+    "--set=valkey.existingSecret=hookbus",
+];
+
 pub fn in_repository(path: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join(path)
 }
@@ -67,9 +74,9 @@ impl Manifests {
         self.find(kind, name).unwrap_or_else(|| panic!("no {kind} named {name}"))
     }
 
-    /// The pod template of a StatefulSet.
+    /// The pod template of a Deployment or a StatefulSet.
     pub fn pod(&self, name: &str) -> &Value {
-        &self.get("StatefulSet", name)["spec"]["template"]
+        &self.find("Deployment", name).unwrap_or_else(|| self.get("StatefulSet", name))["spec"]["template"]
     }
 
     pub fn config(&self) -> &str {

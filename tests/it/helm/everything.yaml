@@ -5,7 +5,7 @@ config:
       sender: shopify
       path: /shop/
       secrets: [{file: /secrets/hookbus/shopify}]
-secrets: [hookbus, hooks-tls]
+secrets: [hookbus, hookbus-db, hooks-tls]
 schemas:
   files:
     Shop_EU: {orders.create: {type: object}}

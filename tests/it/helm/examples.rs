@@ -3,12 +3,12 @@
 use std::io::{Read, Write};
 use std::net::{Shutdown, TcpStream};
 
-use super::chart::{Manifests, template};
+use super::chart::{Manifests, VALKEY, template};
 use super::pod::{Files, Namespace, Pod};
 use crate::harness::{
     Bus, BusKind, Output, Request, SECRET, eventually, github, github_body, on_each,
 };
-use crate::servers::{Broker, Certificates, PASSWORD, tool};
+use crate::servers::{Broker, Certificates, PASSWORD, Postgres, tool};
 
 on_each!([nats, kafka, rabbitmq][two_replicas_publish_a_signed_delivery_once]);
 
@@ -50,6 +50,16 @@ fn start_valkey(namespace: &mut Namespace) -> Pod {
 }
 
 fn two_replicas_publish_a_signed_delivery_once(kind: BusKind) {
+    run_example(kind, false);
+}
+
+#[cfg(all(feature = "kafka", feature = "redis"))]
+#[test]
+fn two_replicas_share_the_charts_valkey() {
+    run_example(BusKind::Kafka, true);
+}
+
+fn run_example(kind: BusKind, with_valkey: bool) {
     let certificates = Certificates::generate();
     let mut bus = Bus::start_with(kind, |broker| match kind {
         BusKind::Nats => Broker::start(broker),
@@ -60,10 +70,14 @@ fn two_replicas_publish_a_signed_delivery_once(kind: BusKind) {
          schemas: {{configMaps: {{github: [more]}}, files: {{code: {{star: {{required: [starred_at]}}}}}}}}",
         bus.broker().url()
     );
-    let from_files = [
+    let mut flags = vec![
         "--set-file=schemas.files.github.issues=schemas/github/issues.json",
         "--set-file=schemas.files.github._shared=schemas/github/_shared.json",
     ];
+    flags.extend(VALKEY.into_iter().filter(|_| with_valkey));
+    let postgres = (kind != BusKind::Nats && !with_valkey).then(Postgres::start);
+    let uri = postgres.as_ref().map(|it| it.url().replace('@', &format!(":{PASSWORD}@")));
+    let database = files(&[("uri", &uri.unwrap_or_default())]);
     let secret = files(&[
         ("github", SECRET),
         ("broker-password", PASSWORD),
@@ -72,11 +86,11 @@ fn two_replicas_publish_a_signed_delivery_once(kind: BusKind) {
     ]);
     let more = files(&[("fork.json", r#"{"required": ["forkee"]}"#)]);
     let mut namespace = Namespace {
-        manifests: Manifests::of(template(bus.broker().kind().name(), &values, &from_files)),
-        existing: [("hookbus", secret), ("more", more)].into(),
+        manifests: Manifests::of(template(bus.broker().kind().name(), &values, &flags)),
+        existing: [("hookbus", secret), ("hookbus-db", database), ("more", more)].into(),
         addresses: Vec::new(),
     };
-    let _valkey = (kind != BusKind::Nats).then(|| start_valkey(&mut namespace));
+    let _valkey = with_valkey.then(|| start_valkey(&mut namespace));
     let replicas =
         [(); 2].map(|()| Pod::lay_out(namespace.manifests.pod("hookbus"), &namespace).serve());
     for replica in &replicas {

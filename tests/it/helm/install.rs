@@ -2,17 +2,19 @@
 
 use serde_json::{Value, json};
 
-use super::chart::{EVERYTHING, EXAMPLES, Manifests, list, text, with_values};
+use super::chart::{EVERYTHING, EXAMPLES, Manifests, VALKEY, list, text, with_values};
 use super::cluster::Cluster;
 use crate::harness::Output;
 
-/// The pod that a StatefulSet's controller would ask for.
+/// The pod that a Deployment's or a StatefulSet's controller would ask for.
 fn pod_of(set: &Value, suffix: &str) -> Value {
     let mut pod = set["spec"]["template"].clone();
     let name = format!("{}-{suffix}", text(&set["metadata"]["name"]));
     let claim =
         json!({ "name": "data", "persistentVolumeClaim": { "claimName": format!("data-{name}") } });
-    pod["spec"]["volumes"].as_array_mut().unwrap().push(claim);
+    if set["spec"]["volumeClaimTemplates"].is_array() {
+        pod["spec"]["volumes"].as_array_mut().unwrap().push(claim);
+    }
     pod["metadata"]["name"] = name.into();
     pod
 }
@@ -25,7 +27,8 @@ fn installs_and_upgrades(cluster: &Cluster, example: &str) {
     let namespace = json!({ "metadata": { "name": example, "labels": labels } });
     cluster.create("/api/v1/namespaces", &namespace).unwrap();
     let core = |kind: &str| format!("/api/v1/namespaces/{example}/{kind}");
-    let sets = format!("/apis/apps/v1/namespaces/{example}/statefulsets");
+    let apps = |kind: &str| format!("/apis/apps/v1/namespaces/{example}/{kind}");
+    let sets = apps(if example == "nats" { "statefulsets" } else { "deployments" });
     // A controller would make this one.
     cluster
         .create(&core("serviceaccounts"), &json!({ "metadata": { "name": "default" } }))
@@ -39,8 +42,10 @@ fn installs_and_upgrades(cluster: &Cluster, example: &str) {
         output.expect(true, &["code (github): https://hooks.example.com/hooks/code"])
     };
     let admit_pods = |suffix: &str| {
-        for set in list(&cluster.get(&sets)["items"]) {
-            cluster.create(&core("pods"), &pod_of(set, suffix)).unwrap();
+        for kind in ["statefulsets", "deployments"] {
+            for set in list(&cluster.get(&apps(kind))["items"]) {
+                cluster.create(&core("pods"), &pod_of(set, suffix)).unwrap();
+            }
         }
         let hooks = Manifests::of(Output::of(&mut helm(&["get", "hooks"])));
         let mut test = hooks.get("Pod", "hookbus-test").clone();
@@ -70,6 +75,10 @@ fn installs_and_upgrades(cluster: &Cluster, example: &str) {
     apply("upgrade", EVERYTHING)
         .expect(true, &["Shop_EU (shopify): https://hooks.example.com/shop/"]);
     admit_pods("everything");
+
+    let with_valkey = [&["upgrade"], &VALKEY[..]].concat();
+    with_values(helm(&with_valkey), example, "").expect(true, &["statefulset/hookbus"]);
+    admit_pods("valkey");
 
     Output::of(&mut helm(&["uninstall"])).expect(true, &[]);
     assert_eq!(cluster.get(&sets)["items"], json!([]));

@@ -4,7 +4,8 @@ use hookbus::internals::Config;
 use serde_json::json;
 
 use super::chart::{
-    EVERYTHING, EXAMPLES, Manifests, helm, in_repository, list, render, template, text, with_values,
+    EVERYTHING, EXAMPLES, Manifests, VALKEY, helm, in_repository, list, render, template, text,
+    with_values,
 };
 use crate::harness::Output;
 
@@ -71,16 +72,16 @@ fn mistakes_and_conflicts_are_refused_by_name() {
         ("config: {sources: null}", "sources"),
         ("config: {admin_listen: '127.0.0.1:9090'}", "config.admin_listen: Kubernetes"),
         ("config: {data_dir: data}", "config.data_dir: give"),
-        ("valkey: {enabled: false}", "embedded ledger"),
+        ("config: {ledger: {kind: embedded}}", "embedded ledger"),
         (
-            "{valkey: {enabled: false}, replicas: 1, autoscaling: {enabled: true}}",
+            "{config: {ledger: {kind: embedded}}, replicas: 1, autoscaling: {enabled: true}}",
             "embedded ledger",
         ),
         ("{replicas: 7, autoscaling: {enabled: true}}", "autoscaling.maxReplicas: give"),
         ("{replicas: 0, autoscaling: {enabled: true}}", "autoscaling needs"),
-        ("config: {spool: {max_size: 2.5 GB}}", "persistence.size: give"),
-        ("valkey: {existingSecret: ''}", "valkey.existingSecret: name"),
-        ("config: {ledger: {url: 'redis://mine'}}", "another ledger"),
+        ("config: {ledger: {kind: redis}, spool: {max_size: 2.5 GB}}", "persistence.size: give"),
+        ("valkey: {enabled: true}", "valkey.existingSecret: name"),
+        ("valkey: {enabled: true, existingSecret: a}", "another ledger"),
         ("config: {sink: {password: {file: /secrets/other/password}}}", "so list other here"),
         ("schemas: {volume: {emptyDir: {}}, configMaps: {code: [a]}}", "schemas.volume: it"),
         ("schemas: {directory: a}", "schemas.directory: this"),
@@ -104,8 +105,9 @@ fn mistakes_and_conflicts_are_refused_by_name() {
 fn the_ledger_follows_the_broker_unless_it_is_named() {
     for (example, values, kind) in [
         ("nats", "", "nats"),
-        ("kafka", "", "redis"),
-        ("kafka", "{valkey: {enabled: false}, replicas: 1}", "embedded"),
+        ("kafka", "", "postgres"),
+        ("nats", "valkey: {enabled: true, existingSecret: hookbus}", "redis"),
+        ("nats", "{config: {sink: {kind: kafka}}, replicas: 1}", "embedded"),
         ("nats", "config: {ledger: {kind: redis, url: 'redis://mine'}}", "redis"),
     ] {
         let config: toml::Table = render(example, values).config().parse().unwrap();
@@ -148,7 +150,7 @@ fn the_pod_has_room_for_what_the_config_asks() {
 
 #[test]
 fn every_pod_is_locked_down() {
-    let manifests = render("kafka", EVERYTHING);
+    let manifests = Manifests::of(template("kafka", EVERYTHING, &VALKEY));
     let test = manifests.get("Pod", "hookbus-test");
     for pod in [manifests.pod("hookbus"), manifests.pod("hookbus-valkey"), test] {
         assert_eq!(pod["spec"]["automountServiceAccountToken"], false);
@@ -192,6 +194,20 @@ fn nothing_removes_a_spool_or_its_replica() {
 }
 
 #[test]
+fn with_postgresql_no_pod_has_a_volume_claim_and_the_autoscaler_may_remove_one() {
+    let manifests =
+        render("kafka", "{autoscaling: {enabled: true}, config: {spool: {max_size: 50GiB}}}");
+    assert!(!json!(manifests.0).to_string().contains("Claim"));
+    assert!(manifests.find("Deployment", "hookbus").is_some());
+    let scaler = &manifests.get("HorizontalPodAutoscaler", "hookbus")["spec"];
+    assert_eq!(scaler["scaleTargetRef"]["kind"], "Deployment");
+    assert!(scaler["behavior"].is_null());
+
+    let to_a_file = render("nats", "config: {sink: {kind: file}, ledger: {kind: postgres}}");
+    assert!(to_a_file.find("StatefulSet", "hookbus").is_some());
+}
+
+#[test]
 fn schemas_may_come_from_any_volume() {
     let manifests = render(
         "nats",
@@ -217,7 +233,9 @@ fn the_test_pod_avoids_sources_that_would_refuse_it() {
 
 #[test]
 fn a_long_release_name_leaves_room_for_the_revision_label() {
-    let manifests = Manifests::of(with_values(helm(&["template", &"a".repeat(53)]), "kafka", ""));
+    let valkey = "valkey: {enabled: true, existingSecret: hookbus}";
+    let manifests =
+        Manifests::of(with_values(helm(&["template", &"a".repeat(53)]), "nats", valkey));
     let sets = manifests.0.iter().filter(|object| object["kind"] == "StatefulSet");
     assert_eq!(sets.map(|set| text(&set["metadata"]["name"]).len()).max(), Some(52));
 }

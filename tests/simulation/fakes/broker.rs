@@ -6,9 +6,10 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use bytes::Bytes;
+use futures_util::{StreamExt, stream};
 use hookbus::internals::{
-    BodyStore, BusId, Confirmed, Destinations, Feed, Finding, Key, KeySet, Message, Miss, Position,
-    PublishError, Quarantine, Received, Search, Sink,
+    BodyStore, BusId, Confirmed, Destinations, Feed, Finding, History, Key, KeySet, Message, Miss,
+    Position, PublishError, Quarantine, Received, Search, Sink,
 };
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep};
@@ -159,6 +160,35 @@ impl Sink for Client {
     async fn has_messages_since(&self, _: u64) -> anyhow::Result<bool> {
         let has_any = self.ask(|data| !data.visible(0).is_empty()).await?;
         Ok(has_any && self.broker.kind != BrokerKind::Queue)
+    }
+
+    fn keeps_history(&self) -> bool {
+        self.broker.kind != BrokerKind::Queue
+    }
+
+    async fn history(&self, since_ms: u64) -> anyhow::Result<Option<History>> {
+        let (kind, age) = (
+            self.broker.kind,
+            Duration::from_millis(self.process.clock.now_ms().saturating_sub(since_ms)),
+        );
+        let read = move |data: &mut Data| {
+            anyhow::ensure!(data.visible.is_none(), "too few replicas");
+            let mut messages = Vec::new();
+            for (log, stored) in data.logs.iter().enumerate() {
+                let is_there = |it: &Stored| kind == BrokerKind::Log || it.removed_at.is_none();
+                let wanted = stored
+                    .iter()
+                    .enumerate()
+                    .filter(|(_, it)| is_there(it) && it.stored_at.elapsed() <= age);
+                messages.extend(
+                    wanted.map(|(offset, it)| Ok((position(log, offset), it.message.clone()))),
+                );
+            }
+            Ok(stream::iter(messages).boxed())
+        };
+        let messages = self.ask(read).await??;
+        let history = History { messages, complete_since_ms: 0, settle_time: Broker::SETTLE_TIME };
+        Ok(self.keeps_history().then_some(history))
     }
 
     fn inline_limit_bytes(&self) -> usize {

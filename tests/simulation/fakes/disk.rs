@@ -39,6 +39,14 @@ impl Disk {
         self.notes.set_full(is_full);
     }
 
+    /// As when a pod without a volume goes away. Gives the records that were on it.
+    pub fn erase(&self) -> Vec<SpoolRecord> {
+        self.notes.wipe();
+        let mut files = self.files.lock();
+        files.memory = None;
+        std::mem::take(&mut files.records).into_values().map(|(_, record)| record).collect()
+    }
+
     /// Whether nothing waits for the broker or the ledger.
     pub fn is_drained(&self) -> bool {
         self.files.lock().records.is_empty() && self.notes.is_empty()
@@ -75,6 +83,7 @@ impl Spool for Open {
             files.arrivals += 1;
             let ticket = Ticket {
                 lane: lane.clone(),
+                id: record.id,
                 number: files.arrivals,
                 bytes: record.body.len() as u64,
                 stored_at_ms: self.process.clock.now_ms(),
@@ -92,14 +101,15 @@ impl Spool for Open {
         Ok(self.process.on_disk(read).await)
     }
 
-    async fn remove(&self, ticket: &Ticket) {
+    async fn remove(&self, ticket: &Ticket) -> anyhow::Result<()> {
         self.process.on_disk(|| self.files.lock().records.remove(&ticket.number)).await;
         self.queue.remove(ticket);
+        Ok(())
     }
 
     /// Only the shutdown's last log line asks for it.
-    async fn status(&self) -> SpoolStatus {
-        SpoolStatus::default()
+    async fn status(&self) -> anyhow::Result<SpoolStatus> {
+        Ok(SpoolStatus::default())
     }
 }
 

@@ -8,7 +8,7 @@ use std::time::Duration;
 use anyhow::ensure;
 use async_trait::async_trait;
 use futures_util::{StreamExt, TryStreamExt, stream};
-use hookbus::internals::{Entries, Entry, Finding, Key, Store, Stored, Swap};
+use hookbus::internals::{Entries, Entry, Finding, Key, Store, Stored, Swap, Usage};
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
@@ -20,7 +20,9 @@ pub struct Ledger(Arc<Mutex<Data>>);
 #[derive(Default)]
 struct Data {
     entries: BTreeMap<Key, (Entry, Instant)>,
-    wipes: u64,
+    /// Each wipe or failover ends every connection.
+    losses: u64,
+    failovers: u64,
     reach: Reach,
     is_full: bool,
 }
@@ -46,7 +48,8 @@ impl Ledger {
         Arc::new(Client {
             ledger: self.clone(),
             process: process.clone(),
-            wipes_seen: AtomicU64::new(0),
+            losses_seen: AtomicU64::new(0),
+            incarnation: AtomicU64::new(0),
         })
     }
 
@@ -62,7 +65,24 @@ impl Ledger {
     pub fn wipe(&self) {
         let mut data = self.0.lock();
         data.entries.clear();
-        data.wipes += 1;
+        data.losses += 1;
+    }
+
+    /// Fails over to a replica that is this far behind.
+    pub async fn lose_writes_of(&self, time: Duration) {
+        let (entries, losses) = {
+            let data = self.0.lock();
+            (data.entries.clone(), data.losses)
+        };
+        tokio::time::sleep(time).await;
+        let mut data = self.0.lock();
+        if data.losses == losses {
+            (data.entries, data.losses, data.failovers) = (entries, losses + 1, data.failovers + 1);
+        }
+    }
+
+    pub fn reach(&self) -> Reach {
+        self.0.lock().reach
     }
 
     pub fn is_empty(&self) -> bool {
@@ -77,7 +97,8 @@ impl Ledger {
 struct Client {
     ledger: Ledger,
     process: Arc<Process>,
-    wipes_seen: AtomicU64,
+    losses_seen: AtomicU64,
+    incarnation: AtomicU64,
 }
 
 impl Client {
@@ -96,8 +117,22 @@ impl Client {
 #[async_trait]
 impl Store for Client {
     async fn prepare(&self) -> anyhow::Result<Vec<Finding>> {
-        self.wipes_seen.store(self.ask(|data| data.wipes).await?, Relaxed);
+        let (losses, failovers) = self.ask(|data| (data.losses, data.failovers)).await?;
+        self.losses_seen.store(losses, Relaxed);
+        self.incarnation.store(failovers, Relaxed);
         Ok(Vec::new())
+    }
+
+    fn incarnation(&self) -> u64 {
+        self.incarnation.load(Relaxed)
+    }
+
+    async fn usage(&self) -> anyhow::Result<Usage> {
+        let sizes = self.ask(|data| {
+            data.all().map(|(_, it)| it.entry.bytes().len() as u64).collect::<Vec<_>>()
+        });
+        let sizes = sizes.await?;
+        Ok(Usage { entries: sizes.len() as u64, bytes: sizes.iter().sum(), limit_bytes: None })
     }
 
     async fn get(&self, key: Key) -> anyhow::Result<Option<Stored>> {
@@ -111,10 +146,10 @@ impl Store for Client {
         entry: Entry,
     ) -> anyhow::Result<Swap> {
         let lives_ms = entry.expires_at_ms().saturating_sub(self.process.clock.now_ms());
-        let (expected, wipes_seen) = (expected.cloned(), self.wipes_seen.load(Relaxed));
+        let (expected, losses_seen) = (expected.cloned(), self.losses_seen.load(Relaxed));
         let finds_room = self.process.by_chance(0.3);
         let swap = move |data: &mut Data| {
-            ensure!(data.wipes == wipes_seen, "the ledger has lost its data");
+            ensure!(data.losses == losses_seen, "the ledger has lost its data");
             let current = data.get(key);
             if current != expected {
                 return Ok(Swap::Conflict(current));

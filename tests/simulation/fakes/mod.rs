@@ -5,8 +5,10 @@ mod broker;
 mod disk;
 mod ledger;
 mod process;
+mod shared_spool;
 
 pub use broker::{Broker, BrokerKind, Stored as StoredMessage};
 pub use disk::Disk;
 pub use ledger::Ledger;
 pub use process::{Process, Reach, Stroke};
+pub use shared_spool::SharedSpool;

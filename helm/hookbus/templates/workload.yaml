@@ -3,19 +3,26 @@
 {{- $selector := include "hookbus.selector" (list . "server") }}
 {{- $grace := include "hookbus.seconds" (dig "shutdown" "grace" "5s" $config) }}
 {{- $timeout := include "hookbus.seconds" (dig "shutdown" "timeout" "20s" $config) }}
+{{- $kind := include "hookbus.workloadKind" . }}
 apiVersion: apps/v1
-kind: StatefulSet
+kind: {{ $kind }}
 metadata:
   {{- include "hookbus.metadata" (list . "" "server") | nindent 2 }}
 spec:
   {{- if not .Values.autoscaling.enabled }}
   replicas: {{ .Values.replicas }}
   {{- end }}
+  {{- if eq $kind "Deployment" }}
+  strategy:
+    type: RollingUpdate
+    rollingUpdate: {maxUnavailable: 0, maxSurge: 25%}
+  {{- else }}
   serviceName: {{ include "hookbus.fullname" . }}-pods
   # One pod that cannot start must not hold up the others. Upgrades still go one at a time.
   podManagementPolicy: Parallel
   updateStrategy:
     type: RollingUpdate
+  {{- end }}
   # Lets load balancers find a new pod before the next one leaves.
   minReadySeconds: 15
   selector:
@@ -95,6 +102,10 @@ spec:
         {{- end }}
       volumes:
         {{- include "hookbus.volumes" . | nindent 8 }}
+        {{- if eq $kind "Deployment" }}
+        # It is used only while PostgreSQL is away. A size limit would evict the pod just then.
+        - {name: data, emptyDir: {}}
+        {{- end }}
         {{- if .Values.cloudflared.enabled }}
         - name: tunnel
           secret:
@@ -103,4 +114,6 @@ spec:
             items:
               - {key: {{ .Values.cloudflared.tokenKey | quote }}, path: token}
         {{- end }}
+  {{- if eq $kind "StatefulSet" }}
   {{- include "hookbus.claims" .Values.persistence | nindent 2 }}
+  {{- end }}

@@ -1,11 +1,11 @@
-//! What replicas share in order to poll a sender: who leads, and how far they have got.
+//! How far the replicas have got in a sender's list of events.
 
 use bytes::{Buf, BufMut};
 use jiff::Timestamp;
 
 use crate::clock::now_ms;
 use crate::event::Key;
-use crate::ledger::{Entry, Kind, Ledger, Swap};
+use crate::ledger::{Entry, Kind, Ledger};
 use crate::telemetry::Outage;
 
 /// Far longer than any sender lists, so that a long pause is known for a gap.
@@ -41,27 +41,4 @@ impl Checkpoint {
         let entry = self.encode(now_ms() + CHECKPOINT_LIVES_MS);
         ledger.swap(key, ledger.get(key).await?.as_ref(), entry).await.map(drop)
     }
-}
-
-pub fn leader_entry(replica: u64, until_ms: u64) -> Entry {
-    Entry::new(Kind::Leader, 0, until_ms, |bytes| bytes.put_u64(replica))
-}
-
-/// Takes, renews or ends a leader lease. False if another replica has it.
-pub(super) async fn lead_until(
-    ledger: &Ledger,
-    key: Key,
-    replica: u64,
-    until_ms: u64,
-) -> Result<bool, Outage> {
-    let current = ledger.get(key).await?;
-    let is_taken = |entry: &Entry| {
-        let leader = entry.payload(Kind::Leader).and_then(|mut bytes| bytes.try_get_u64().ok());
-        leader != Some(replica) && entry.expires_at_ms() > now_ms()
-    };
-    if current.as_ref().is_some_and(|stored| is_taken(&stored.entry)) {
-        return Ok(false);
-    }
-    let swap = ledger.swap(key, current.as_ref(), leader_entry(replica, until_ms)).await?;
-    Ok(matches!(swap, Swap::Written(_)))
 }

@@ -1,0 +1,122 @@
+//! Copies another ledger into this one, while either of them may be in use.
+//!
+//! From the first copy on, replicas on this ledger mark every delivery, since replicas on the other
+//! may have published it. A copy that finds the other ledger out of use ends that.
+
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::Duration;
+
+use anyhow::{Context as _, ensure};
+use futures_util::TryStreamExt;
+use tokio::time::{Instant, sleep_until};
+
+use super::identity::{HEARTBEAT_MS, Identity, MARGIN_MS};
+use super::refill::RESTORED_AT_ONCE;
+use super::rules::Input;
+use super::{Dedupe, Record};
+use crate::event::Key;
+use crate::ledger::{Entry, Kind, Store, Stored, Swap};
+use crate::sink::BusId;
+use crate::source::Sources;
+
+/// A ledger that is in use has had a heartbeat within this time.
+const QUIET_TIME: Duration = Duration::from_millis(HEARTBEAT_MS + 3000);
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Copied {
+    /// Nothing uses the other ledger any more, and this one has all that it had.
+    Finally,
+    WhileInUse,
+}
+
+impl Dedupe {
+    /// `is_ours` says that no server can be using `other`, because it is locked.
+    pub async fn copy_from(
+        &self,
+        other: &dyn Store,
+        is_ours: bool,
+        sources: &Sources,
+        entries: &AtomicU64,
+    ) -> anyhow::Result<Copied> {
+        let read_other =
+            async || anyhow::Ok(Identity::of(other.get(Identity::key()).await?.as_ref()));
+        let (before, started) = (read_other().await?, Instant::now());
+        ensure!(
+            before.is_some() || is_ours,
+            "the old ledger is empty, or only hookbus 0.1.0 has used it; check its config, or run this version on it first"
+        );
+        self.check_ledger(sources, true).await?;
+        let own = self.identities.current(&self.ledger).context("the ledger went away")?;
+        let (own, other_id) = (&own.identity, before.as_ref().map(|identity| identity.id));
+        ensure!(other_id != Some(own.id), "both configs lead to the same ledger");
+        self.edit_identity(own, |it| (it.copied_from, it.is_moving) = (other_id, true)).await?;
+
+        let bus = self.bus.id().context("the broker is away")?;
+        let first_bus = before.as_ref().map_or(bus, |identity| BusId(identity.first_bus));
+        let copy = |(key, stored): (Key, Stored)| async move {
+            tokio::task::coop::consume_budget().await;
+            entries.fetch_add(1, Relaxed);
+            self.copy_entry(key, stored.entry, first_bus, bus).await
+        };
+        // The last replica may write for a while after its last heartbeat, so the wait comes first.
+        let silent_ms =
+            before.as_ref().map_or(0, |it| self.clock.now_ms().saturating_sub(it.written_at_ms));
+        if !is_ours && silent_ms < MARGIN_MS {
+            sleep_until(started + QUIET_TIME).await;
+        }
+        other.entries().try_for_each_concurrent(RESTORED_AT_ONCE, copy).await?;
+        self.ledger.store().maintain().await?;
+        if read_other().await? != before {
+            return Ok(Copied::WhileInUse);
+        }
+        self.check_ledger(sources, true).await?;
+        self.edit_identity(own, |identity| finish(identity, before.as_ref())).await?;
+        Ok(Copied::Finally)
+    }
+
+    async fn copy_entry(
+        &self,
+        key: Key,
+        entry: Entry,
+        first_bus: BusId,
+        bus: BusId,
+    ) -> anyhow::Result<()> {
+        match entry.parts()?.0 {
+            Kind::Open | Kind::Claimed | Kind::Done => {
+                self.apply(key, None, Input::Restored(&Record::decode(&entry, first_bus)?), bus)
+                    .await?;
+            }
+            Kind::Text if key != Identity::key() => {
+                drop(self.ledger.insert_if_absent(key, entry).await?)
+            }
+            // A checkpoint lives for a fixed time, so the one that expires later was written later.
+            Kind::Checkpoint => {
+                let mut expected = None;
+                while let Swap::Conflict(current) =
+                    self.ledger.swap(key, expected.as_ref(), entry.clone()).await?
+                    && current
+                        .as_ref()
+                        .is_none_or(|it| it.entry.expires_at_ms() < entry.expires_at_ms())
+                {
+                    expected = current;
+                }
+            }
+            Kind::Text | Kind::Leader => {}
+        }
+        Ok(())
+    }
+}
+
+/// What is still missing is what the other ledger lacked, and what came after its last use.
+fn finish(identity: &mut Identity, other: Option<&Identity>) {
+    let used_until_ms = other.map_or(0, |other| other.written_at_ms);
+    identity.is_moving = false;
+    identity.losses += 1;
+    identity.forgotten_until_ms = other.map_or(0, |other| other.forgotten_until_ms);
+    identity.loss.take_if(|loss| loss.until_ms <= used_until_ms);
+    if let Some(loss) = &mut identity.loss {
+        loss.from_ms = loss.from_ms.max(used_until_ms.saturating_sub(MARGIN_MS));
+        loss.is_certain = false;
+    }
+    other.and_then(|other| other.loss).into_iter().for_each(|loss| identity.lose(loss));
+}
