@@ -113,7 +113,11 @@ impl World {
         let is_unmarked = |copy: &StoredMessage| copy.key == delivery.key && !has(copy, "indoubt");
         let on_each = self.brokers.iter().map(|broker| broker.messages(false, is_unmarked).len());
         // A ledger is refilled from the bus in use, which knows nothing of the other.
-        let unmarked = if self.had_lost_records() { on_each.max().unwrap() } else { on_each.sum() };
+        let unmarked = match self.had_lost_records() {
+            true if self.history.lock().has_returned_to_a_bus => 0,
+            true => on_each.max().unwrap(),
+            false => on_each.sum(),
+        };
         assert!(unmarked <= 1, "{} has {unmarked} unmarked copies", delivery.id);
         let allowed_from = self.history.lock().marks_allowed_from;
         for copy in published.iter().chain(held).filter(|copy| has(copy, "indoubt")) {

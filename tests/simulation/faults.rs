@@ -149,7 +149,10 @@ impl Fault {
                 world.history.lock().first_ledger = replica.disk.last_ledger();
                 world.change(|setup| setup.ledger ^= 1).await;
             }
-            OtherBus => world.change(|setup| setup.bus ^= 1).await,
+            OtherBus => {
+                world.history.lock().has_returned_to_a_bus |= setup.bus == 1;
+                world.change(|setup| setup.bus ^= 1).await;
+            }
             OtherRetention => world.change(|setup| setup.config.has_short_retention ^= true).await,
             OtherRoutes => world.change(|setup| setup.config.is_rerouted ^= true).await,
             SourceRemoved => world.change(|setup| setup.config.has_optional_source ^= true).await,

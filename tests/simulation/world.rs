@@ -43,6 +43,7 @@ pub struct History {
     pub setup: Setup,
     pub faults: BTreeSet<Fault>,
     pub had_short_retention: bool,
+    pub has_returned_to_a_bus: bool,
     pub mended_at: Option<Instant>,
     /// From this moment a mark has a cause.
     pub marks_allowed_from: Option<Instant>,
@@ -87,6 +88,7 @@ impl World {
             setup,
             faults: BTreeSet::new(),
             had_short_retention: config.has_short_retention,
+            has_returned_to_a_bus: false,
             mended_at: None,
             marks_allowed_from: None,
             first_ledger: None,
