@@ -129,9 +129,11 @@ async fn metrics(State(Admin { metrics, spools, .. }): State<Admin>) -> impl Int
     show(&metrics.spool, &local);
     metrics.spool_damaged_files.set(local.damaged_files as i64);
     spools.shared.iter().for_each(|shared| show(&metrics.shared_spool, &shared.last_status()));
+    // With thousands of sources, this takes long enough to hold up deliveries.
+    let page = tokio::task::spawn_blocking(move || metrics.render()).await;
     (
         [(header::CONTENT_TYPE, "application/openmetrics-text; version=1.0.0; charset=utf-8")],
-        metrics.render(),
+        page.map_err(|_| StatusCode::INTERNAL_SERVER_ERROR),
     )
 }
 

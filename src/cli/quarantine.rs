@@ -83,7 +83,9 @@ impl Selection {
         reader: &Reader,
         mut visit: impl AsyncFnMut(Received) -> anyhow::Result<bool>,
     ) -> anyhow::Result<()> {
-        let held = reader.quarantine(&settings.sources.destinations()).await?;
+        let held = reader
+            .quarantine(&settings.sources.destinations(), self.filter.source.as_deref())
+            .await?;
         let (mut held, mut has_matched) = (Listing::new(held, &self.filter), false);
         while let Some(message) = held.next().await? {
             has_matched = true;
@@ -232,7 +234,7 @@ fn summarise(progress: &Progress, order: &Order) -> anyhow::Result<()> {
             );
         }
     }
-    progress.held_by_cause().iter().for_each(|(cause, count)| say!("{count:>8} × {cause}"));
+    progress.still_held.iter().for_each(|(cause, count)| say!("{count:>8} × {cause}"));
     match &progress.error {
         None if progress.finished => Ok(()),
         cause => bail!(

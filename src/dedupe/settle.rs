@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
+use futures_util::{StreamExt, TryStreamExt};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::time::{Instant, sleep};
@@ -18,6 +18,7 @@ use crate::sink::{BusId, Miss, Search};
 
 /// A search may open a connection of its own.
 const SEARCHES_AT_ONCE: usize = 4;
+const LEDGER_CALLS_AT_ONCE: usize = 128;
 const LOOK_EVERY: Duration = Duration::from_millis(100);
 const RETRY_AFTER: Duration = Duration::from_secs(1);
 
@@ -89,6 +90,13 @@ impl Abandoned {
     }
 }
 
+/// Gives their results in order, without a round trip to the ledger for each.
+async fn side_by_side<T>(
+    calls: Vec<impl Future<Output = anyhow::Result<T>>>,
+) -> anyhow::Result<Vec<T>> {
+    futures_util::stream::iter(calls).buffered(LEDGER_CALLS_AT_ONCE).try_collect().await
+}
+
 impl Dedupe {
     /// The bus, while it and a checked ledger are both there.
     pub fn connected_bus(&self) -> Option<BusId> {
@@ -111,18 +119,22 @@ impl Dedupe {
     }
 
     async fn sweep_once(&self, bus: BusId) -> anyhow::Result<()> {
+        let mut checks = Vec::new();
         for (key, stored) in self.ledger.store().pending().await? {
             let Ok(Some(claim)) = self.versioned(Some(stored), bus) else { continue };
             let is_abandoned = claim.record.lease().is_some_and(|lease| {
                 let is_in_hand = lease.replica == self.settings.replica && self.in_flight.has(key);
                 !is_in_hand && rules::is_abandoned(lease, &self.context(bus))
             });
-            // Under load most claims have simply ended since they were listed.
-            if is_abandoned && self.still_stands(key, &claim).await? {
-                self.abandoned.add(key, claim, self.predecessor_silent_at);
-            }
+            checks.extend(is_abandoned.then_some(async move {
+                // Under load most claims have simply ended since they were listed.
+                if self.still_stands(key, &claim).await? {
+                    self.abandoned.add(key, claim, self.predecessor_silent_at);
+                }
+                Ok(())
+            }));
         }
-        Ok(())
+        side_by_side(checks).await.map(drop)
     }
 
     async fn still_stands(&self, key: Key, claim: &Versioned) -> anyhow::Result<bool> {
@@ -162,10 +174,12 @@ impl Dedupe {
     }
 
     async fn settle_partition(&self, bus: BusId, due: &[(Key, Waiting)]) -> anyhow::Result<()> {
+        let checks: Vec<_> =
+            due.iter().map(|(key, it)| self.still_stands(*key, &it.claim)).collect();
         let mut claims = Vec::new();
-        for (key, waiting) in due {
+        for ((key, waiting), stands) in due.iter().zip(side_by_side(checks).await?) {
             // One that someone else has settled would only make the search longer.
-            if self.still_stands(*key, &waiting.claim).await? {
+            if stands {
                 claims.push((*key, waiting));
             } else {
                 self.abandoned.update(*key, waiting, None);
@@ -185,6 +199,7 @@ impl Dedupe {
         crash_point::pass("settling");
 
         let (mut found, mut absent, mut unknown) = (0, 0, 0);
+        let mut writes = Vec::new();
         for (key, waiting) in claims {
             let claim = &waiting.claim.record;
             let input = match (search.found.get(&key), search.miss) {
@@ -218,9 +233,13 @@ impl Dedupe {
                     Input::Failed { claim, may_have_landed: true }
                 }
             };
-            self.apply(key, Some(waiting.claim.clone()), input, bus).await?;
-            self.abandoned.update(key, waiting, None);
+            writes.push(async move {
+                self.apply(key, Some(waiting.claim.clone()), input, bus).await?;
+                self.abandoned.update(key, waiting, None);
+                Ok(())
+            });
         }
+        side_by_side(writes).await?;
         if found + absent + unknown > 0 {
             tracing::info!(found, absent, unknown, "settled abandoned claims");
         }

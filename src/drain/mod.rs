@@ -160,6 +160,10 @@ impl Drain {
             self.bus.add_destination(orphan.message(None).destination).await;
             return Ok(vec![orphan]);
         };
-        Ok(self.scanner.run(event.body.len(), move || source.review_whole(event, origin)).await?)
+        let own = source.clone();
+        Ok(self
+            .scanner
+            .run(&source, event.body.len(), move || own.review_whole(event, origin))
+            .await?)
     }
 }

@@ -127,7 +127,8 @@ impl Admission<'_> {
         work: impl FnOnce(&Visit) -> Result<T, Rejection> + Send + 'static,
     ) -> Result<T, Ended> {
         let own = self.visit.clone();
-        let done = self.front.services.scanner.run(bytes, move || work(&own)).await;
+        let done =
+            self.front.services.scanner.run(&self.visit.source, bytes, move || work(&own)).await;
         Ok(done.map_err(anyhow::Error::from)??)
     }
 }

@@ -23,7 +23,7 @@ use tokio::time::{Instant, timeout_at};
 
 use crate::capture::Capture;
 use crate::outcome::{Outcome, Rejection, Report};
-use crate::pipeline::{Pipeline, RunToEnd, Scanner, Shutdown};
+use crate::pipeline::{FairLimit, Pipeline, RunToEnd, Scanner, Shutdown};
 use crate::sender::MAX_PROBE_BYTES;
 use crate::source::{Delivery, Network, Sources, Verdict};
 use crate::telemetry::metrics::Metrics;
@@ -35,7 +35,9 @@ pub use config::{LimitsConfig, TlsConfig};
 use connections::{Connection, Connections, Phase};
 use visit::{Trail, Visit};
 
-const BATCH_ELEMENTS_AT_ONCE: usize = 256;
+/// Each element in flight delays every other request a little, so all batches share one limit.
+const ELEMENTS_OF_ONE_BATCH: usize = 256;
+const ELEMENTS_OF_ALL_BATCHES: u32 = 1024;
 
 /// What a reload may change, apart from the sources.
 #[derive(Clone, Default)]
@@ -59,6 +61,9 @@ pub struct Front {
     limits: LimitsConfig,
     connections: Arc<Connections>,
     bodies: Bodies,
+    publishing_batches: FairLimit,
+    /// A limit of its own, since batches that wait for the broker may hold all of the other.
+    spooling_batches: FairLimit,
     unverified_inflation: tokio::sync::Mutex<()>,
     pub tracer: Arc<Tracer>,
     /// Shutting down: not ready, and connections are asked to move elsewhere.
@@ -80,6 +85,8 @@ impl Front {
             limits,
             connections,
             bodies,
+            publishing_batches: FairLimit::new(ELEMENTS_OF_ALL_BATCHES),
+            spooling_batches: FairLimit::new(ELEMENTS_OF_ALL_BATCHES),
             unverified_inflation: Default::default(),
             tracer: Arc::default(),
             leaving: AtomicBool::new(false),
@@ -226,32 +233,47 @@ impl Front {
             }
         };
         (trail.times.verified, trail.times.validated) = (Some(verified_at), Some(Instant::now()));
-        let submit = |delivery| self.submit(Arc::new(delivery), may_wait.then_some(confirm_by));
-        let reports: Vec<_> = match deliveries.len() {
-            1 => vec![submit(deliveries.remove(0)).await],
-            _ => {
-                futures_util::stream::iter(deliveries)
-                    .map(submit)
-                    .buffer_unordered(BATCH_ELEMENTS_AT_ONCE)
-                    .collect()
-                    .await
-            }
+        let deadline = may_wait.then_some(confirm_by).ok_or("`limits.memory` is used up");
+        let reports = match deliveries.len() {
+            1 => vec![self.submit(Arc::new(deliveries.remove(0)), deadline).await],
+            _ => self.submit_batch(&visit.source.name, deliveries, deadline).await,
         };
         visit.end_with(&self, reports, trail)
     }
 
-    /// Without a deadline there is no memory for it to wait in, and the spool frees that soonest.
+    async fn submit_batch(
+        &self,
+        source: &Arc<str>,
+        elements: Vec<Delivery>,
+        deadline: Result<Instant, &'static str>,
+    ) -> Vec<(Arc<Delivery>, Report)> {
+        let at_once = elements.len().clamp(1, ELEMENTS_OF_ONE_BATCH);
+        let turn = async {
+            let deadline = deadline?;
+            tokio::select! {
+                biased;
+                () = self.services.shutdown.time_is_up(deadline) => Err("earlier batches have used up its time"),
+                share = self.publishing_batches.take(source, at_once) => Ok((share, deadline)),
+            }
+        };
+        let (_share, deadline) = match turn.await {
+            Ok((share, deadline)) => (share, Ok(deadline)),
+            Err(cause) => (self.spooling_batches.take(source, at_once).await, Err(cause)),
+        };
+        let submit = |delivery| self.submit(Arc::new(delivery), deadline);
+        futures_util::stream::iter(elements).map(submit).buffer_unordered(at_once).collect().await
+    }
+
+    /// Instead of a deadline it may be told why the delivery has to go straight to the spool.
     async fn submit(
         &self,
         delivery: Arc<Delivery>,
-        deadline: Option<Instant>,
+        deadline: Result<Instant, &'static str>,
     ) -> (Arc<Delivery>, Report) {
         let report = match deadline {
-            Some(deadline) => self.services.pipeline.submit(&delivery, deadline).await,
-            None if *delivery.verdict() == Verdict::Ignore => Outcome::Ignored.into(),
-            None => {
-                self.services.pipeline.keep(&delivery, "`limits.memory` is used up", None).await
-            }
+            Ok(deadline) => self.services.pipeline.submit(&delivery, deadline).await,
+            Err(_) if *delivery.verdict() == Verdict::Ignore => Outcome::Ignored.into(),
+            Err(cause) => self.services.pipeline.keep(&delivery, cause, None).await,
         };
         (delivery, report)
     }

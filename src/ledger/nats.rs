@@ -26,6 +26,7 @@ use crate::nats::{Client, Scan, creation_command, missing_stream_permissions, se
 use crate::telemetry::Finding;
 
 const TIMEOUT: Duration = Duration::from_secs(2);
+const READ_AT_ONCE: usize = 64;
 
 /// The server's second way of saying that a compare-and-set lost, while the winner is in flight.
 const CONCURRENT_WRITE: ErrorCode = ErrorCode(10164);
@@ -272,8 +273,11 @@ impl Store for Bucket {
         }
         let mut pending = Vec::new();
         let open = self.open.lock().clone();
-        for (key, revision) in open {
-            match self.get(key).await?.filter(|stored| stored.entry.is_claim()) {
+        let read =
+            |(key, revision)| async move { anyhow::Ok((key, revision, self.get(key).await?)) };
+        let mut entries = futures_util::stream::iter(open).map(read).buffer_unordered(READ_AT_ONCE);
+        while let Some((key, revision, stored)) = entries.try_next().await? {
+            match stored.filter(|stored| stored.entry.is_claim()) {
                 Some(stored) => pending.push((key, stored)),
                 None => {
                     let mut open = self.open.lock();

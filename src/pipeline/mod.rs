@@ -2,6 +2,7 @@
 //! release from quarantine all feed it.
 
 mod attempt;
+mod fair_limit;
 mod run_to_end;
 mod scanner;
 mod shutdown;
@@ -23,6 +24,7 @@ use crate::spool::Spools;
 use crate::telemetry::Outage;
 use crate::telemetry::metrics::Metrics;
 
+pub use fair_limit::FairLimit;
 pub use run_to_end::RunToEnd;
 pub use scanner::Scanner;
 pub use shutdown::Shutdown;

@@ -1,27 +1,57 @@
-//! Decides where a body is hashed and scanned.
+//! Decides where a body is hashed and scanned, and whose turn it is.
 
-use tokio::sync::Mutex;
 use tokio::task::{JoinError, spawn_blocking};
 
-/// More than this would hold up a worker's other connections.
+use super::FairLimit;
+use crate::source::Source;
+
+/// More than this much plain JSON would hold up a worker's other connections.
 const INLINE_BYTES: usize = 256 << 10;
 
-/// A scan takes several times the body in memory, so from here on they take turns.
-const ALONE_BYTES: usize = 4 << 20;
+/// A scan takes up to this many times the body's size in memory.
+const MEMORY_PER_BYTE: usize = 20;
 
-#[derive(Default)]
+/// For all scans together, apart from the one of a larger body.
+const MEMORY_BYTES: usize = 160 << 20;
+const ALONE_BYTES: usize = MEMORY_BYTES / 2 / MEMORY_PER_BYTE;
+
 pub struct Scanner {
-    big: Mutex<()>,
+    memory: FairLimit,
+    /// Each scan counts with at least this much, so that no more of them run than there are cores.
+    least_bytes: usize,
+    big: FairLimit,
+}
+
+impl Default for Scanner {
+    fn default() -> Self {
+        let cores = std::thread::available_parallelism().map_or(1, usize::from);
+        Self {
+            memory: FairLimit::new(MEMORY_BYTES as u32),
+            least_bytes: MEMORY_BYTES / cores.max(2),
+            big: FairLimit::new(1),
+        }
+    }
 }
 
 impl Scanner {
     pub async fn run<T: Send + 'static>(
         &self,
+        source: &Source,
         body_bytes: usize,
         work: impl FnOnce() -> T + Send + 'static,
     ) -> Result<T, JoinError> {
-        let _alone = if body_bytes > ALONE_BYTES { Some(self.big.lock().await) } else { None };
-        off_the_workers(body_bytes, work).await
+        if body_bytes.saturating_mul(source.sender.cost_per_byte()) <= INLINE_BYTES {
+            return Ok(work());
+        }
+        let share = match body_bytes > ALONE_BYTES {
+            true => self.big.take(&source.name, 1),
+            false => {
+                self.memory.take(&source.name, self.least_bytes.max(body_bytes * MEMORY_PER_BYTE))
+            }
+        };
+        // Boxed, so that requests that never wait here do not carry its state.
+        let share = Box::pin(share).await;
+        spawn_blocking(move || (work(), share).0).await
     }
 }
 

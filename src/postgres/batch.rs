@@ -11,7 +11,7 @@ use tokio::time::{Instant, sleep_until};
 
 /// While a statement is under way, later calls gather for the next one, but for no longer than
 /// this. So a database that is far away gets several statements at once.
-const LONGEST_GATHERING: Duration = Duration::from_millis(4);
+const LONGEST_GATHERING: Duration = Duration::from_millis(8);
 
 const MOST_CALLS: usize = 1024;
 const MOST_BYTES: usize = 4 << 20;

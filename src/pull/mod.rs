@@ -122,7 +122,8 @@ impl Intake {
     async fn submit(&self, fetched: Fetched) -> Report {
         let (source, started) = (self.source(), Instant::now());
         let own = source.clone();
-        let adopted = self.services.scanner.run(fetched.body.len(), move || own.adopt(fetched));
+        let adopted =
+            self.services.scanner.run(&source, fetched.body.len(), move || own.adopt(fetched));
         let delivery = match adopted.await {
             Ok(delivery) => Arc::new(delivery),
             Err(error) => {

@@ -26,6 +26,9 @@ use crate::source::{Delivery, Origin, Repeats, Sources, Verdict};
 
 const PATIENCE: Duration = Duration::from_secs(10);
 
+/// Each report of progress repeats them all, and each message may have a cause of its own.
+const MOST_CAUSES: usize = 50;
+
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Order {
@@ -57,13 +60,13 @@ pub struct Progress {
 }
 
 impl Progress {
-    /// As a census groups them.
-    pub fn held_by_cause(&self) -> BTreeMap<String, usize> {
-        let mut causes = BTreeMap::new();
-        for (cause, count) in &self.still_held {
-            *causes.entry(general(cause)).or_default() += count;
+    /// Causes are grouped as a census groups them.
+    fn count_held(&mut self, cause: &str) {
+        let mut cause = general(cause);
+        if self.still_held.len() >= MOST_CAUSES && !self.still_held.contains_key(&cause) {
+            cause = "other causes, which `hookbus quarantine list` shows".into();
         }
-        causes
+        *self.still_held.entry(cause).or_default() += 1;
     }
 }
 
@@ -92,7 +95,10 @@ impl Releaser {
         let pass = Pass { with: self, sources: self.sources.load_full(), order, reader };
         let mut progress = Progress::default();
         let done = async {
-            let mut quarantine = pass.reader.quarantine(&self.bus.destinations()).await?;
+            let mut quarantine = pass
+                .reader
+                .quarantine(&self.bus.destinations(), order.filter.source.as_deref())
+                .await?;
             let worked = pass.work(&mut *quarantine, &mut progress, &report).await;
             worked.and(quarantine.close().await)
         };
@@ -135,7 +141,7 @@ impl Pass<'_> {
                     Ok(Fate::PublishedBefore) => &mut progress.published_before,
                     Ok(Fate::Discarded) => &mut progress.discarded,
                     Ok(Fate::Stays(cause)) => {
-                        *progress.still_held.entry(cause).or_default() += 1;
+                        progress.count_held(&cause);
                         continue;
                     }
                     Err(error) => {
@@ -199,8 +205,9 @@ impl Pass<'_> {
         let (held_key, body_bytes) = (event.key(), event.body.len());
         let origin =
             message.attribute(Attribute::InDoubt).map_or(Origin::Quarantine, |_| Origin::InDoubt);
-        let review = move || source.review_whole(event, origin);
-        let deliveries = self.with.scanner.run(body_bytes, review).await?;
+        let own = source.clone();
+        let review = move || own.review_whole(event, origin);
+        let deliveries = self.with.scanner.run(&source, body_bytes, review).await?;
         let deliveries: Vec<_> =
             deliveries.into_iter().map(|it| it.released_as_repeat_of(repeat_of.clone())).collect();
         match &deliveries[..] {

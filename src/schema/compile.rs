@@ -10,7 +10,7 @@ use jsonschema::{PatternCache, PatternOptions, Registry, ValidationError, Valida
 use serde_json::{Map, json};
 
 use super::bundle::{Bundle, Purpose};
-use super::long_required;
+use super::{choices, long_required};
 
 type Compiled = Result<Validator<JsonText>, ValidationError<'static>>;
 
@@ -25,6 +25,7 @@ pub fn compile_all(uris: &[&str], files: &Registry<'_>) -> Vec<Compiled> {
         jsonschema::options_for::<JsonText>()
             .offline()
             .with_keyword(long_required::KEYWORD, long_required::compile)
+            .with_keyword(choices::KEYWORD, choices::compile)
             .with_registry(registry)
             .with_pattern_cache(patterns.clone())
     };
@@ -60,6 +61,7 @@ fn bundled<'a>(uris: &[&str], files: &'a Registry<'a>) -> Option<(Registry<'a>, 
     };
     let mut bundle = Bundle::of(files, uris, Purpose::Compiling).inspect_err(say).ok()?;
     bundle.merge_equals();
+    bundle.bound_explanations();
     let targets = uris.iter().map(|uri| bundle.references[*uri].clone()).collect();
     Some((files.extend(bundle.into_documents()).ok()?.prepare().ok()?, targets))
 }

@@ -3,12 +3,12 @@
 use jsonschema::JsonType;
 use jsonschema::ValidationError;
 use jsonschema::error::{TypeKind, ValidationErrorKind as Kind};
-use serde_json::Value;
+use jsonschema::json::{JsonTextNode, Node};
 
-use crate::event::json::pointer_to;
+use crate::event::json::{Json, pointer_to};
 use crate::event::text::printable;
 
-pub fn describe(error: &ValidationError<'_>) -> String {
+pub fn describe(error: &ValidationError<'_>, body: JsonTextNode<'_>) -> String {
     let error = telling(error);
     let mut pointer = error.instance_path().to_string();
     let mut member = |name: &str| pointer = pointer_to(&pointer, name);
@@ -26,9 +26,13 @@ pub fn describe(error: &ValidationError<'_>) -> String {
                 TypeKind::Single(wanted) => vec![named(*wanted)],
                 TypeKind::Multiple(wanted) => wanted.iter().map(named).collect(),
             };
-            format!("{} is not {} (type)", named(type_of(error.instance())), wanted.join(" or "))
+            // The error's own copy of the value would be built whole, however large it is.
+            let value = Json(Some(body)).at(error.instance_path().as_str()).0;
+            let found = value.map_or_else(|| "it".into(), |value| named(type_of(value)));
+            format!("{found} is not {} (type)", wanted.join(" or "))
         }
         Kind::Format { format } => format!("not in the format {format}"),
+        Kind::Custom { message, .. } => format!("fails {message}"),
         other => format!("fails {}", other.keyword()),
     };
     let pointer = if pointer.is_empty() { "(root)".into() } else { printable(&pointer, 160) };
@@ -52,10 +56,10 @@ fn telling<'e, 'a>(error: &'e ValidationError<'a>) -> &'e ValidationError<'a> {
     nearest.and_then(|branch| branch.first()).map_or(error, |inner| telling(inner))
 }
 
-fn type_of(value: &Value) -> JsonType {
-    match value {
-        Value::Number(number) if !number.is_f64() => JsonType::Integer,
-        other => other.into(),
+fn type_of(value: JsonTextNode<'_>) -> JsonType {
+    match value.as_number() {
+        Some(number) if !number.is_f64() => JsonType::Integer,
+        _ => value.json_type(),
     }
 }
 

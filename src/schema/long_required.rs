@@ -33,7 +33,7 @@ pub fn speed_up(schema: &mut Value) {
 
 struct Names(HashSet<String, foldhash::fast::RandomState>);
 
-type Compiled = Box<dyn for<'i> Keyword<'i, JsonText>>;
+pub type Compiled = Box<dyn for<'i> Keyword<'i, JsonText>>;
 
 pub fn compile<'a>(
     _: &'a Map<String, Value>,

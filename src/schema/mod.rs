@@ -1,6 +1,7 @@
 //! JSON Schemas: which one applies to an event, and whether the event passes it.
 
 mod bundle;
+mod choices;
 mod compile;
 mod failure;
 pub mod import;
@@ -51,7 +52,7 @@ impl Schema {
         if self.validator.is_valid(body) {
             return Ok(());
         }
-        self.validator.validate(body).map_err(|error| failure::describe(&error))
+        self.validator.validate(body).map_err(|error| failure::describe(&error, body))
     }
 }
 

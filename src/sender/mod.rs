@@ -106,9 +106,21 @@ pub struct Identity {
     pub fingerprint: Option<u128>,
 }
 
+const FORM_COST_PER_BYTE: usize = 64;
+const BATCH_COST_PER_BYTE: usize = 16;
+
 /// Each method does what the description says, unless the sender has code for it.
 pub trait Sender: Send + Sync {
     fn scheme(&self) -> &Scheme;
+
+    /// How much more work a byte of its bodies may be than a byte of plain JSON.
+    fn cost_per_byte(&self) -> usize {
+        match self.scheme() {
+            scheme if scheme.takes_fields() => FORM_COST_PER_BYTE,
+            scheme if scheme.has_batches() => BATCH_COST_PER_BYTE,
+            _ => 1,
+        }
+    }
 
     fn profile(&self) -> &Profile {
         &self.scheme().profile

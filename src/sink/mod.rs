@@ -75,8 +75,12 @@ pub trait Sink: Send + Sync {
     /// Messages as they come, without taking them from any subscriber.
     async fn follow(&self, destinations: &Destinations, from_start: bool) -> anyhow::Result<Feed>;
 
-    /// What is in quarantine now, oldest first.
-    async fn quarantine(&self, destinations: &Destinations) -> anyhow::Result<Box<dyn Quarantine>>;
+    /// What is in quarantine now, oldest first. A sink may leave out all but one `source`.
+    async fn quarantine(
+        &self,
+        destinations: &Destinations,
+        source: Option<&str>,
+    ) -> anyhow::Result<Box<dyn Quarantine>>;
 
     /// Tries each right that hookbus needs, in ways that store nothing.
     async fn missing_permissions(

@@ -33,8 +33,9 @@ impl Reader {
     pub async fn quarantine(
         &self,
         destinations: &Destinations,
+        source: Option<&str>,
     ) -> anyhow::Result<Box<dyn Quarantine>> {
-        self.sink.quarantine(destinations).await
+        self.sink.quarantine(destinations, source).await
     }
 
     /// Puts the body that a `dataref` names into the message.

@@ -36,6 +36,7 @@ mod ledger_moves;
 mod ledger_outages;
 mod logins;
 mod moves;
+mod neighbours;
 mod postgres;
 mod properties;
 mod pull;

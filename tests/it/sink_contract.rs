@@ -295,7 +295,7 @@ fn holds_again_what_was_removed_from_quarantine(kind: impl Into<Kind> + Copy) {
         (event("held", "{}"), Destination { quarantine: true, ..destination() });
     let remove_all = async || {
         let (mut held, mut count) =
-            (subject.sink.quarantine(&subject.destinations).await.unwrap(), 0);
+            (subject.sink.quarantine(&subject.destinations, None).await.unwrap(), 0);
         while let Some((position, _)) = held.next().await.unwrap() {
             held.remove(&position).await.unwrap();
             count += 1;

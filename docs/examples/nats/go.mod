@@ -1,6 +1,6 @@
 module example/subscriber
 
-go 1.26.0
+go 1.27.0
 
 require github.com/nats-io/nats.go v1.56.0
 

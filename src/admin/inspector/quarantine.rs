@@ -29,7 +29,10 @@ async fn census(admin: &Admin, filter: Filter) -> Result<(Census, usize), Refusa
     // Dropped half way, a pass would leave RabbitMQ's messages unacknowledged.
     let count = async move {
         let _turn = turn.lock().await;
-        let mut held = Listing::new(bus.sink().quarantine(&bus.destinations()).await?, &filter);
+        let mut held = Listing::new(
+            bus.sink().quarantine(&bus.destinations(), filter.source.as_deref()).await?,
+            &filter,
+        );
         let (mut census, mut counted) = (Census::default(), 0);
         while counted <= MESSAGES_COUNTED
             && let Some(message) = held.next().await?
@@ -107,5 +110,5 @@ pub async fn release(
         last.into_inner()
     };
     let last = RunToEnd::new(&admin.tasks, release).await;
-    Ok(Json(json!(Progress { still_held: last.held_by_cause(), ..last })))
+    Ok(Json(json!(last)))
 }

@@ -68,7 +68,8 @@ pub async fn post(
     };
     event.headers.retain(|(name, _)| name != "traceparent");
     let (id, original_id) = (event.id.clone(), original.id.clone());
-    let review = admin.scanner.run(event.body.len(), move || source.review(event));
+    let own = source.clone();
+    let review = admin.scanner.run(&source, event.body.len(), move || own.review(event));
     let delivery = review.await.map_err(Refusal::unavailable)?;
     let delivery = delivery.released_as_repeat_of(Some(original_id.clone()));
     match delivery.verdict() {

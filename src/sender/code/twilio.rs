@@ -99,6 +99,10 @@ impl Sender for Twilio {
         &self.0
     }
 
+    fn cost_per_byte(&self) -> usize {
+        crate::sender::FORM_COST_PER_BYTE
+    }
+
     fn signs_url(&self) -> bool {
         true
     }

@@ -91,6 +91,10 @@ impl Scheme {
         !looks_like_json(body) && body.split(|byte| *byte == b'&').any(matches)
     }
 
+    pub fn takes_fields(&self) -> bool {
+        self.description.form == Some(Form::Fields)
+    }
+
     pub fn split(&self, body: Bytes) -> Content {
         let body = match self.description.form.filter(|_| !looks_like_json(&body)) {
             None => body,

@@ -122,7 +122,11 @@ impl Sink for FileSink {
         Ok(Search { found, miss: Miss::ConclusiveAfter(Duration::ZERO) })
     }
 
-    async fn quarantine(&self, _: &Destinations) -> anyhow::Result<Box<dyn Quarantine>> {
+    async fn quarantine(
+        &self,
+        _: &Destinations,
+        _: Option<&str>,
+    ) -> anyhow::Result<Box<dyn Quarantine>> {
         Ok(Box::new(Lines::open(self.log(true).clone()).await?))
     }
 

@@ -6,20 +6,24 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use futures_util::{StreamExt, TryStreamExt};
-use rdkafka::admin::{AdminOptions, NewTopic, ResourceSpecifier, TopicReplication};
-use rdkafka::consumer::Consumer;
+use rdkafka::Offset;
+use rdkafka::admin::{NewTopic, TopicReplication};
 use rdkafka::error::RDKafkaErrorCode;
-use rdkafka::metadata::{Metadata, MetadataTopic};
-use rdkafka::{Offset, TopicPartitionList};
-use tokio::task::spawn_blocking;
+use rdkafka::metadata::Metadata;
 
-use super::client::{API_TIMEOUT, Admin, HEADER_ROOM_BYTES};
+use super::client::{Admin, HEADER_ROOM_BYTES};
 use super::message::partition_of;
+use super::survey::{
+    Offsets, Shape, Shapes, TopicConfig, describe, error_in, look_up, options, shapes_in,
+};
 use crate::event::{Destination, Position};
 use crate::sink::{Destinations, SinkSettings};
 use crate::telemetry::Finding;
 
 const UNKNOWN: u64 = u64::MAX;
+
+/// With more topics than this, one list of the whole cluster costs less than a request for each.
+const ASKED_ONE_BY_ONE: usize = 32;
 
 pub struct Topic {
     pub name: Arc<str>,
@@ -28,11 +32,28 @@ pub struct Topic {
     pub min_in_sync: Option<usize>,
     /// `retention.ms`, if nothing but their age makes the topic drop records.
     pub retention_ms: Option<u64>,
+    shape: Shape,
     /// For each partition, an offset that the log is known to have reached.
     reached: Vec<AtomicU64>,
 }
 
 impl Topic {
+    fn new(name: Arc<str>, shape: Shape, config: &TopicConfig, ends: &Offsets) -> Self {
+        let number = |name: &str| config.get(name).and_then(|value| value.parse::<usize>().ok());
+        let end = |partition: usize| Some(ends.get(&name)?[partition].ok()?? as u64);
+        let drops_by_size = number("retention.bytes").is_some();
+        Self {
+            max_message_bytes: number("max.message.bytes").unwrap_or(usize::MAX),
+            min_in_sync: number("min.insync.replicas"),
+            retention_ms: number("retention.ms").map(|ms| ms as u64).filter(|_| !drops_by_size),
+            reached: (0..shape.partitions)
+                .map(|it| AtomicU64::new(end(it).unwrap_or(UNKNOWN)))
+                .collect(),
+            name,
+            shape,
+        }
+    }
+
     /// The partition is chosen here, not by the client, so that the claim can record it.
     pub fn place(&self, record_key: &str) -> Position {
         let partition = partition_of(record_key.as_bytes(), self.reached.len() as u32);
@@ -53,30 +74,8 @@ impl Topic {
         }
     }
 
-    pub async fn has_records_since(
-        &self,
-        admin: &Arc<Admin>,
-        since_ms: u64,
-    ) -> anyhow::Result<bool> {
-        Ok(self.offsets_at(admin, since_ms).await?.iter().any(Option::is_some))
-    }
-
-    /// For each partition, its first record from this moment on, if it has one.
-    pub async fn offsets_at(
-        &self,
-        admin: &Arc<Admin>,
-        since_ms: u64,
-    ) -> anyhow::Result<Vec<Option<i64>>> {
-        let since = Offset::Offset(since_ms as i64);
-        let answer = look_up(admin, self.name.clone(), self.reached.len(), since).await?;
-        let mut offsets = vec![None; self.reached.len()];
-        for partition in answer.elements() {
-            partition.error()?;
-            if let Offset::Offset(offset) = partition.offset() {
-                offsets[partition.partition() as usize] = Some(offset);
-            }
-        }
-        Ok(offsets)
+    pub fn shape(&self) -> (Arc<str>, Shape) {
+        (self.name.clone(), self.shape)
     }
 
     pub fn note_confirmed(&self, position: &Position) {
@@ -88,10 +87,6 @@ impl Topic {
 
 pub fn topic_name(settings: &SinkSettings, destination: &Destination) -> String {
     format!("{}.{}", settings.prefix_of(destination.quarantine), destination.name)
-}
-
-pub fn topic_error(topic: &MetadataTopic) -> Option<RDKafkaErrorCode> {
-    topic.error().map(RDKafkaErrorCode::from)
 }
 
 pub struct Wanted {
@@ -121,41 +116,66 @@ pub async fn prepare(
     settings: &SinkSettings,
     destinations: &Destinations,
 ) -> anyhow::Result<(Topics, Vec<Finding>)> {
-    let each = destinations.iter().map(|destination| prepare_topic(admin, settings, destination));
+    let names: Vec<Arc<str>> =
+        destinations.iter().map(|it| topic_name(settings, it).into()).collect();
+    let listed = match names.len() > ASKED_ONE_BY_ONE {
+        true => shapes_in(&admin.metadata(None).await?),
+        false => Shapes::new(),
+    };
+    let each = destinations.iter().zip(&names).map(|(destination, name)| {
+        find_or_create(
+            admin,
+            settings,
+            name.clone(),
+            destination.quarantine,
+            listed.get(name).copied(),
+        )
+    });
     // A few at a time: each holds a blocking thread while the broker is slow.
-    let prepared: Vec<_> =
+    let found: Vec<_> =
         futures_util::stream::iter(each.collect::<Vec<_>>()).buffered(8).try_collect().await?;
+    let existing =
+        names.iter().zip(&found).filter_map(|(name, it)| Some((name.clone(), *it.as_ref().ok()?)));
+    let existing: Shapes = existing.collect();
+    let mut configs = describe(admin, &existing).await?;
+    let ends = look_up(admin, &existing, Offset::End).await.unwrap_or_default();
+
     let (mut topics, mut all_findings) = (Topics::new(), Vec::new());
-    for (destination, (topic, findings)) in destinations.iter().zip(prepared) {
-        let topic = match findings.iter().find(|finding| finding.blocks) {
-            Some(finding) => Err(finding.message.clone()),
-            None => topic.ok_or_else(|| "the topic does not exist yet".into()),
+    for ((destination, name), found) in destinations.iter().zip(names).zip(found) {
+        let config = configs.remove(&*name).unwrap_or_default();
+        let (topic, findings) = match found {
+            Ok(shape) => {
+                let findings = inspect(&name, destination.quarantine, shape.replicas, &config);
+                (Ok(Topic::new(name, shape, &config, &ends)), findings)
+            }
+            Err(finding) => (Err("the topic does not exist yet".into()), Vec::from_iter(finding)),
         };
-        topics.insert(destination.clone(), topic);
+        let blocking = findings.iter().find(|finding| finding.blocks);
+        topics.insert(destination.clone(), blocking.map_or(topic, |it| Err(it.message.clone())));
         all_findings.extend(findings);
     }
     Ok((topics, all_findings))
 }
 
-async fn prepare_topic(
+/// The inner error is what to report of a topic that does not exist, or cannot be used.
+async fn find_or_create(
     admin: &Arc<Admin>,
     settings: &SinkSettings,
-    destination: &Destination,
-) -> anyhow::Result<(Option<Topic>, Vec<Finding>)> {
-    let name: Arc<str> = topic_name(settings, destination).into();
-    let blocked = |message: String| Ok((None, vec![Finding::blocking(message)]));
+    name: Arc<str>,
+    quarantine: bool,
+    listed: Option<Shape>,
+) -> anyhow::Result<Result<Shape, Option<Finding>>> {
+    if let Some(shape) = listed {
+        return Ok(Ok(shape));
+    }
+    let blocked = |message: String| Ok(Err(Some(Finding::blocking(message))));
     let mut metadata = admin.metadata(Some(name.clone())).await?;
     if error_in(&metadata) == Some(RDKafkaErrorCode::UnknownTopicOrPartition) {
         if !settings.create {
-            return Ok((None, Vec::from_iter(settings.missing(&format!("topic {name}")))));
+            return Ok(Err(settings.missing(&format!("topic {name}"))));
         }
-        match create(
-            admin,
-            settings,
-            &name,
-            wanted(settings, destination.quarantine, metadata.brokers().len()),
-        )
-        .await?
+        match create(admin, settings, &name, wanted(settings, quarantine, metadata.brokers().len()))
+            .await?
         {
             Some(RDKafkaErrorCode::TopicAuthorizationFailed) => {
                 return blocked(format!(
@@ -165,45 +185,20 @@ async fn prepare_topic(
             Some(code) if code != RDKafkaErrorCode::TopicAlreadyExists => {
                 return blocked(format!("cannot create topic {name}: {code}"));
             }
-            _ if settings.dry_run => return Ok((None, Vec::new())),
+            _ if settings.dry_run => return Ok(Err(None)),
             _ => metadata = await_leaders(admin, &name).await?,
         }
     }
-    let shape = metadata.topics().first().and_then(|topic| {
-        Some((topic.partitions().len(), topic.partitions().first()?.replicas().len()))
-    });
-    match (error_in(&metadata), shape) {
+    match (error_in(&metadata), shapes_in(&metadata).remove(&name)) {
         (Some(RDKafkaErrorCode::TopicAuthorizationFailed), _) => {
             blocked(format!("the Describe, Write and Read permissions on topic {name} are missing"))
         }
-        (None, Some((partitions, replicas))) => {
-            let config = describe(admin, &name).await?;
-            let findings = inspect(&name, destination.quarantine, replicas, &config);
-            let number = |name: &str| config.get(name).and_then(|value| value.parse().ok());
-            let topic = Topic {
-                max_message_bytes: number("max.message.bytes").unwrap_or(usize::MAX),
-                min_in_sync: number("min.insync.replicas"),
-                retention_ms: number("retention.ms")
-                    .map(|ms| ms as u64)
-                    .filter(|_| number("retention.bytes").is_none()),
-                reached: end_offsets(admin, name.clone(), partitions).await,
-                name,
-            };
-            Ok((Some(topic), findings))
-        }
+        (None, Some(shape)) => Ok(Ok(shape)),
         (code, _) => blocked(format!(
             "topic {name} cannot be used: {}",
             code.unwrap_or(RDKafkaErrorCode::LeaderNotAvailable)
         )),
     }
-}
-
-fn error_in(metadata: &Metadata) -> Option<RDKafkaErrorCode> {
-    metadata.topics().first().and_then(topic_error)
-}
-
-fn options() -> AdminOptions {
-    AdminOptions::new().request_timeout(Some(Duration::from_secs(10)))
 }
 
 /// The broker's refusal, if any.
@@ -239,50 +234,7 @@ async fn await_leaders(admin: &Arc<Admin>, name: &Arc<str>) -> anyhow::Result<Me
     admin.metadata(Some(name.clone())).await
 }
 
-/// Empty without the DescribeConfigs permission.
-async fn describe(admin: &Admin, name: &str) -> anyhow::Result<HashMap<String, String>> {
-    let described =
-        admin.client.describe_configs([&ResourceSpecifier::Topic(name)], &options()).await?;
-    let entries = described.into_iter().flatten().flat_map(|resource| resource.entries);
-    Ok(entries.filter_map(|entry| Some((entry.name, entry.value?))).collect())
-}
-
-/// For each partition its end, or its first offset from a moment on.
-async fn look_up(
-    admin: &Arc<Admin>,
-    name: Arc<str>,
-    partitions: usize,
-    wanted: Offset,
-) -> anyhow::Result<TopicPartitionList> {
-    let admin = admin.clone();
-    spawn_blocking(move || {
-        let mut query = TopicPartitionList::new();
-        for partition in 0..partitions as i32 {
-            query.add_partition_offset(&name, partition, wanted)?;
-        }
-        Ok(admin.consumer.offsets_for_times(query, API_TIMEOUT)?)
-    })
-    .await?
-}
-
-async fn end_offsets(admin: &Arc<Admin>, name: Arc<str>, partitions: usize) -> Vec<AtomicU64> {
-    let answer = look_up(admin, name.clone(), partitions, Offset::End).await.unwrap_or_default();
-    let end = |partition| {
-        let found =
-            answer.find_partition(&name, partition).filter(|found| found.error().is_ok())?;
-        found.offset().to_raw()?.try_into().ok()
-    };
-    (0..partitions as i32)
-        .map(|partition| AtomicU64::new(end(partition).unwrap_or(UNKNOWN)))
-        .collect()
-}
-
-fn inspect(
-    name: &str,
-    quarantine: bool,
-    replicas: usize,
-    config: &HashMap<String, String>,
-) -> Vec<Finding> {
+fn inspect(name: &str, quarantine: bool, replicas: usize, config: &TopicConfig) -> Vec<Finding> {
     let text = |key: &str| config.get(key).map_or("", String::as_str);
     let number = |key: &str| text(key).parse::<i64>().ok();
     let expires = number("retention.ms").is_some_and(|ms| ms >= 0)

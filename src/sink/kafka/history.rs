@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use anyhow::bail;
 use futures_util::{StreamExt, stream};
-use rdkafka::Message;
 use rdkafka::consumer::{BaseConsumer, Consumer};
+use rdkafka::{Message, Offset};
 use tokio::sync::mpsc;
 use tokio::task::spawn_blocking;
 
@@ -16,6 +16,7 @@ use super::destinations::Topic;
 use super::message::received;
 use super::read::{MayNotRead, scan};
 use super::replication::meaning_of_a_miss;
+use super::survey::look_up;
 use crate::clock::now_ms;
 use crate::event::{Position, Received};
 use crate::sink::{History, Miss};
@@ -40,14 +41,20 @@ pub async fn open(
     since_ms: u64,
 ) -> anyhow::Result<Option<History>> {
     let (mut partitions, mut settle_time) = (Vec::new(), Duration::ZERO);
+    let shapes = topics.iter().map(|topic| topic.shape()).collect();
+    let starts = look_up(admin, &shapes, Offset::Offset(since_ms as i64)).await?;
     for topic in topics {
-        for (partition, start) in (0..).zip(topic.offsets_at(admin, since_ms).await?) {
+        for (partition, start) in (0..).zip(&starts[&topic.name]) {
             let place = Position { log: topic.name.clone(), partition, offset: 0 };
             match meaning_of_a_miss(admin, topic, &place).await? {
                 Miss::ConclusiveAfter(time) => settle_time = settle_time.max(time),
                 _ => bail!("topic {} is short of replicas, so it may hide records", topic.name),
             }
-            partitions.push(Partition { place, start, retention_ms: topic.retention_ms });
+            partitions.push(Partition {
+                place,
+                start: (*start)?,
+                retention_ms: topic.retention_ms,
+            });
         }
     }
     let consumer = clients.consumer()?;

@@ -9,14 +9,16 @@ mod producer;
 mod quarantine;
 mod read;
 mod replication;
+mod survey;
 mod token;
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use anyhow::Context;
 use arc_swap::ArcSwapOption;
 use async_trait::async_trait;
+use rdkafka::Offset;
 use rdkafka::producer::FutureRecord;
 use tokio::sync::OnceCell;
 use tokio::task::spawn_blocking;
@@ -125,15 +127,12 @@ impl Sink for KafkaSink {
 
     async fn has_messages_since(&self, since_ms: u64) -> anyhow::Result<bool> {
         let prepared = self.prepared.load_full().context("not prepared")?;
-        for (_, topic) in prepared.topics.iter().filter(|(destination, _)| !destination.quarantine)
-        {
-            if let Ok(topic) = topic
-                && topic.has_records_since(self.admin().await?, since_ms).await?
-            {
-                return Ok(true);
-            }
-        }
-        Ok(false)
+        let events = prepared.topics.iter().filter(|(destination, _)| !destination.quarantine);
+        let topics = events.flat_map(|(_, topic)| topic).map(Topic::shape).collect();
+        let offsets =
+            survey::look_up(self.admin().await?, &topics, Offset::Offset(since_ms as i64)).await?;
+        let offsets: Result<Vec<_>, _> = offsets.into_values().flatten().collect();
+        Ok(offsets?.iter().any(Option::is_some))
     }
 
     async fn history(&self, since_ms: u64) -> anyhow::Result<Option<History>> {
@@ -215,18 +214,23 @@ impl Sink for KafkaSink {
         spawn_blocking(move || read::follow(&clients, &topics, from_start)).await?
     }
 
-    async fn quarantine(&self, destinations: &Destinations) -> anyhow::Result<Box<dyn Quarantine>> {
+    async fn quarantine(
+        &self,
+        destinations: &Destinations,
+        source: Option<&str>,
+    ) -> anyhow::Result<Box<dyn Quarantine>> {
         let held = destinations.iter().filter(|destination| destination.quarantine);
-        let mut topics: BTreeSet<_> =
-            held.map(|destination| destinations::topic_name(&self.settings, destination)).collect();
-        // A source that was removed from the config may still have messages in quarantine.
-        let (all, prefix) =
-            (self.admin().await?.metadata(None).await?, self.settings.quarantine_prefix() + ".");
-        let is_quarantine = |name: &&str| name.strip_prefix(&prefix).is_some_and(is_token);
-        topics.extend(
-            all.topics().iter().map(|it| it.name()).filter(is_quarantine).map(String::from),
-        );
-        Ok(Box::new(quarantine::Records::open(self.clients.clone(), Vec::from_iter(topics))))
+        let configured =
+            held.map(|destination| destinations::topic_name(&self.settings, destination));
+        let prefix = self.settings.quarantine_prefix() + ".";
+        let is_meant = |topic: &str| {
+            topic
+                .strip_prefix(&prefix)
+                .is_some_and(|name| is_token(name) && source.is_none_or(|it| it == name))
+        };
+        let partitions =
+            quarantine::partitions(self.admin().await?, configured.collect(), is_meant).await?;
+        Ok(Box::new(quarantine::Records::open(self.clients.clone(), partitions)))
     }
 
     async fn missing_permissions(

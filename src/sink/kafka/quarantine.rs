@@ -1,20 +1,21 @@
 //! The quarantine topics. Kafka cannot delete one record, so a later record says that it is gone.
 
 use std::collections::HashSet;
+use std::ops::Range;
+use std::sync::Arc;
 
 use anyhow::{Context as _, bail};
 use async_trait::async_trait;
-use rdkafka::Message;
-use rdkafka::consumer::Consumer;
 use rdkafka::error::RDKafkaErrorCode;
 use rdkafka::message::{BorrowedMessage, Header, Headers, OwnedHeaders};
 use rdkafka::producer::{DeliveryFuture, FutureProducer, FutureRecord};
+use rdkafka::{Message, Offset};
 use tokio::sync::mpsc;
 
-use super::client::{self, API_TIMEOUT, Clients, Context};
-use super::destinations::topic_error;
+use super::client::{Admin, Clients, Context};
 use super::message::received;
 use super::read::scan;
+use super::survey::{Offsets, error_in, look_up, shapes_in};
 use crate::event::{Position, Received};
 use crate::sink::Quarantine;
 
@@ -22,6 +23,9 @@ use crate::sink::Quarantine;
 const REMOVES: &str = "hookbus-removes";
 
 type Found = anyhow::Result<(Position, Received)>;
+
+/// A topic, a partition and its offsets.
+type Partition = (Arc<str>, i32, Range<i64>);
 
 pub struct Records {
     found: mpsc::Receiver<Found>,
@@ -36,11 +40,11 @@ pub fn removal_in(record: &BorrowedMessage<'_>) -> Option<i64> {
 }
 
 impl Records {
-    pub fn open(clients: Clients, topics: Vec<String>) -> Self {
+    pub fn open(clients: Clients, partitions: Vec<Partition>) -> Self {
         let (sender, found) = mpsc::channel(4);
         let own = clients.clone();
         std::thread::spawn(move || {
-            if let Err(error) = topics.iter().try_for_each(|topic| read(&own, topic, &sender)) {
+            if let Err(error) = read(&own, partitions, &sender) {
                 let _ = sender.blocking_send(Err(error));
             }
         });
@@ -58,16 +62,53 @@ impl Records {
     }
 }
 
-fn read(clients: &Clients, topic: &str, sender: &mpsc::Sender<Found>) -> anyhow::Result<()> {
-    let consumer = clients.consumer()?;
-    let metadata = client::metadata(&consumer, Some(topic))?;
-    let described = metadata.topics().first().context("no metadata")?;
-    match topic_error(described) {
-        None | Some(RDKafkaErrorCode::UnknownTopicOrPartition) => {}
-        Some(code) => bail!("cannot read topic {topic}: {code}"),
+/// The partitions that hold records, in the quarantine topics that are meant. That includes the
+/// topics of sources that have been removed from the config.
+pub async fn partitions(
+    admin: &Arc<Admin>,
+    configured: Vec<String>,
+    is_meant: impl Fn(&str) -> bool,
+) -> anyhow::Result<Vec<Partition>> {
+    let mut topics = shapes_in(&admin.metadata(None).await?);
+    topics.retain(|name, _| is_meant(name));
+    // The list leaves out a topic that may not be described, which must not look like an empty one.
+    for name in
+        configured.into_iter().filter(|name| is_meant(name) && !topics.contains_key(&**name))
+    {
+        match error_in(&admin.metadata(Some(name.as_str().into())).await?) {
+            None | Some(RDKafkaErrorCode::UnknownTopicOrPartition) => {}
+            Some(code) => bail!("cannot read topic {name}: {code}"),
+        }
     }
-    for partition in described.partitions().iter().map(|partition| partition.id()) {
-        let (first, end) = consumer.fetch_watermarks(topic, partition, API_TIMEOUT)?;
+    let (firsts, ends) = (
+        look_up(admin, &topics, Offset::Beginning).await?,
+        look_up(admin, &topics, Offset::End).await?,
+    );
+    let mut partitions = Vec::new();
+    for (topic, shape) in &topics {
+        for partition in 0..shape.partitions {
+            let offset = |all: &Offsets| {
+                all[topic][partition]
+                    .ok()
+                    .flatten()
+                    .with_context(|| format!("cannot read topic {topic}"))
+            };
+            let offsets = offset(&firsts)?..offset(&ends)?;
+            partitions
+                .extend((!offsets.is_empty()).then(|| (topic.clone(), partition as i32, offsets)));
+        }
+    }
+    Ok(partitions)
+}
+
+fn read(
+    clients: &Clients,
+    partitions: Vec<Partition>,
+    sender: &mpsc::Sender<Found>,
+) -> anyhow::Result<()> {
+    let consumer = clients.consumer()?;
+    for (topic, partition, Range { start: first, end }) in partitions {
+        let topic = &*topic;
         let mut gone = HashSet::new();
         scan(&consumer, topic, partition, first..end, |record| {
             gone.extend(

@@ -11,8 +11,8 @@ use rdkafka::{Message, Offset, TopicPartitionList};
 use tokio::sync::mpsc;
 
 use super::client::{self, API_TIMEOUT, Clients, Context};
-use super::destinations::topic_error;
 use super::message::received;
+use super::survey::topic_error;
 use crate::event::{KeySet, Position};
 use crate::sink::{Feed, Miss, Search};
 

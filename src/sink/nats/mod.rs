@@ -129,7 +129,11 @@ impl Sink for NatsSink {
         read::follow(&self.client, &self.streams, from_start).await
     }
 
-    async fn quarantine(&self, _: &Destinations) -> anyhow::Result<Box<dyn Quarantine>> {
+    async fn quarantine(
+        &self,
+        _: &Destinations,
+        _: Option<&str>,
+    ) -> anyhow::Result<Box<dyn Quarantine>> {
         Ok(Box::new(quarantine::Messages::open(&self.client, &self.streams[1].name).await?))
     }
 

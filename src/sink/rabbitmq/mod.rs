@@ -225,7 +225,11 @@ impl Sink for RabbitSink {
         Ok(Search::default())
     }
 
-    async fn quarantine(&self, _: &Destinations) -> anyhow::Result<Box<dyn Quarantine>> {
+    async fn quarantine(
+        &self,
+        _: &Destinations,
+        _: Option<&str>,
+    ) -> anyhow::Result<Box<dyn Quarantine>> {
         Ok(Box::new(
             quarantine::Queue::open(self.connect().await?, self.names.quarantine.clone()).await?,
         ))

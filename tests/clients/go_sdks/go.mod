@@ -1,6 +1,6 @@
 module hookbus/tests/sdks
 
-go 1.26.0
+go 1.27.0
 
 require (
 	code.gitea.io/sdk/gitea v0.25.1

@@ -277,7 +277,11 @@ impl Sink for Client {
         anyhow::bail!("nothing in the simulation watches the bus")
     }
 
-    async fn quarantine(&self, _: &Destinations) -> anyhow::Result<Box<dyn Quarantine>> {
+    async fn quarantine(
+        &self,
+        _: &Destinations,
+        _: Option<&str>,
+    ) -> anyhow::Result<Box<dyn Quarantine>> {
         let end = self.ask(|data| data.visible(1).len()).await?;
         Ok(Box::new(Pass { client: self.clone(), unread: 0..end }))
     }
