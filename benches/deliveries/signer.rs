@@ -26,10 +26,15 @@ impl Signer {
 
     /// A running hookbus whose source `code` is this sender.
     pub fn bridge(&self, stage: &Stage) -> Bridge {
+        self.install(stage.bridge("")).started()
+    }
+
+    /// Makes its source `code` this sender.
+    pub fn install(&self, mut bridge: Bridge) -> Bridge {
         let source = format!("{{ sender = '{}', secrets = [{{ file = 'secret' }}] }}", self.name);
-        let bridge = stage.bridge(&format!("sources.code = {source}"));
+        bridge.configure(&format!("sources.code = {source}"));
         bridge.write("secret", &self.secret);
-        bridge.started()
+        bridge
     }
 
     fn request(&self, id: &str, body: Vec<u8>) -> Vec<u8> {

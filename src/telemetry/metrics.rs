@@ -1,5 +1,6 @@
 //! Prometheus metrics. Every label value comes from the config or a closed set.
 
+use std::sync::LazyLock;
 use std::sync::atomic::AtomicU64;
 use std::time::Duration;
 
@@ -138,6 +139,7 @@ impl Metrics {
     pub fn for_source(&self, source: &str, secrets: usize) -> SourceMetrics {
         let own = vec![("source", source.to_owned())];
         let with = |name, value: &str| [own.as_slice(), &[(name, value.to_owned())]].concat();
+        let (answers, labels) = (self.answer_seconds.clone(), own.clone());
         SourceMetrics {
             deliveries: Outcome::ALL.map(|outcome| {
                 self.deliveries.get_or_create_owned(&with("outcome", outcome.name()))
@@ -150,7 +152,7 @@ impl Metrics {
                 })
                 .collect(),
             observed_schema_failures: self.schema_failures.get_or_create_owned(&own),
-            answer_seconds: self.answer_seconds.get_or_create_owned(&own),
+            answer_seconds: LazyLock::new(Box::new(move || answers.get_or_create_owned(&labels))),
             consecutive_failures: self.consecutive_failures.get_or_create_owned(&own),
             last_delivery: self.last_delivery.get_or_create_owned(&own),
             clock_skew: self.clock_skew.get_or_create_owned(&own),
@@ -185,7 +187,8 @@ pub struct SourceMetrics {
     rejections: [Counter; Rejection::ALL.len()],
     secret_matches: Vec<Counter>,
     pub observed_schema_failures: Counter,
-    answer_seconds: Histogram,
+    /// Its 16 series appear only with the first answer, since most of many sources are idle.
+    answer_seconds: LazyLock<Histogram, Box<dyn FnOnce() -> Histogram + Send>>,
     consecutive_failures: Gauge,
     last_delivery: Gauge,
     clock_skew: Seconds,

@@ -106,7 +106,7 @@ fn the_list_of_senders_is_current() {
 #[test]
 fn the_list_of_metrics_is_current() {
     let metrics = hookbus::internals::Metrics::default();
-    metrics.for_source("a", 1);
+    metrics.for_source("a", 1).answered(hookbus::internals::Outcome::Published, Default::default());
     let (text, mut page) =
         (metrics.render(), String::from("\n| Metric | Labels | Meaning |\n|---|---|---|\n"));
     for family in text.split("# HELP ").skip(1) {

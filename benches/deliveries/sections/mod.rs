@@ -4,6 +4,7 @@ mod forged;
 mod inspector;
 mod latency;
 mod ledger;
+mod neighbours;
 mod peers;
 mod postgres;
 mod sizes;
@@ -13,11 +14,12 @@ use crate::plan::Plan;
 
 type Section = (&'static str, fn(&Plan));
 
-pub const ALL: [Section; 8] = [
+pub const ALL: [Section; 9] = [
     ("peers", peers::run),
     ("latency", latency::run),
     ("ledger", ledger::run),
     ("postgres", postgres::run),
+    ("neighbours", neighbours::run),
     ("forged", forged::run),
     ("sizes", sizes::run),
     ("wide", wide::run),
