@@ -3,7 +3,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, bail, ensure};
+use anyhow::{Context, ensure};
 use bytesize::ByteSize;
 use parking_lot::Mutex;
 use serde::Serialize;
@@ -42,6 +42,11 @@ pub enum Command {
         #[arg(long, value_name = "FILE")]
         from: PathBuf,
     },
+    /// End a move whose old ledger is gone. The configured one then counts as having lost records
+    AbandonMove {
+        #[command(flatten)]
+        config: ConfigOption,
+    },
     /// Refill it from the messages on the bus. It is safe beside running servers
     Rebuild {
         #[command(flatten)]
@@ -61,6 +66,13 @@ pub async fn run(command: Command) -> anyhow::Result<()> {
                 &config.load(Secrets::Services)?,
             )
             .await
+        }
+        Command::AbandonMove { config } => {
+            let settings = config.load(Secrets::Services)?;
+            let tool = LedgerTool::open(&settings).await?;
+            tool.run(tool.dedupe.abandon_move(&settings.sources)).await?;
+            say!("The move has ended. The servers refill the ledger if the bus keeps a history.");
+            Ok(())
         }
         Command::Rebuild { config } => rebuild(&config.load(Secrets::Services)?).await,
     }
@@ -153,7 +165,12 @@ async fn copy(old: &Settings, new: &Settings) -> anyhow::Result<()> {
     };
     let from = open_to_read(old).await.context(advice)?;
     let (tool, entries) = (LedgerTool::open(new).await?, AtomicU64::new(0));
-    let copy = tool.run(tool.dedupe.copy_from(&*from, is_embedded, &new.sources, &entries));
+    let spooled = async {
+        let Some(spool) = old.shared_spool() else { return Ok(0) };
+        Ok(spool.status().await?.records())
+    };
+    let copy =
+        tool.run(tool.dedupe.copy_from(&*from, is_embedded, &new.sources, spooled, &entries));
     let copied = with_progress(&entries, "entries copied", copy).await;
     let copied = copied.context("the copy did not finish, and is safe to run again")?;
     say!("{} entries copied.", entries.load(Relaxed));
@@ -162,13 +179,6 @@ async fn copy(old: &Settings, new: &Settings) -> anyhow::Result<()> {
             "The old ledger is still in use. Move every replica to the new one, and then run this again. Until then, replicas on the new ledger mark each delivery indoubt."
         );
         return Ok(());
-    }
-    if let Some(spool) = old.shared_spool()
-        && let waiting @ 1.. = spool.status().await?.records()
-    {
-        bail!(
-            "{waiting} deliveries wait in the old database; run `hookbus spool drain` with the old config, and then this again"
-        );
     }
     say!("The move is complete, and nothing uses the old ledger.");
     Ok(())

@@ -22,6 +22,9 @@ use crate::source::Sources;
 /// A ledger that is in use has had a heartbeat within this time.
 const QUIET_TIME: Duration = Duration::from_millis(HEARTBEAT_MS + 3000);
 
+/// After a longer pause, the other ledger is taken for a stale one, and not for the last in use.
+const LONGEST_PAUSE_MS: u64 = 3_600_000;
+
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Copied {
     /// Nothing uses the other ledger any more, and this one has all that it had.
@@ -30,12 +33,14 @@ pub enum Copied {
 }
 
 impl Dedupe {
-    /// `is_ours` says that no server can be using `other`, because it is locked.
+    /// `is_ours` says that no server can be using `other`, because it is locked. `count_spooled`
+    /// counts the deliveries that have yet to be published through `other`.
     pub async fn copy_from(
         &self,
         other: &dyn Store,
         is_ours: bool,
         sources: &Sources,
+        count_spooled: impl Future<Output = anyhow::Result<usize>>,
         entries: &AtomicU64,
     ) -> anyhow::Result<Copied> {
         let read_other =
@@ -66,12 +71,30 @@ impl Dedupe {
         }
         other.entries().try_for_each_concurrent(RESTORED_AT_ONCE, copy).await?;
         self.ledger.store().maintain().await?;
+        let spooled = count_spooled.await?;
         if read_other().await? != before {
             return Ok(Copied::WhileInUse);
         }
+        ensure!(
+            spooled == 0,
+            "{spooled} deliveries wait in the old database; run `hookbus spool drain` with the old config first"
+        );
         self.check_ledger(sources, true).await?;
         self.edit_identity(own, |identity| finish(identity, before.as_ref())).await?;
         Ok(Copied::Finally)
+    }
+
+    /// For when the other ledger is gone. What it alone knew is then lost.
+    pub async fn abandon_move(&self, sources: &Sources) -> anyhow::Result<()> {
+        self.check_ledger(sources, true).await?;
+        let own = self.identities.current(&self.ledger).context("the ledger went away")?;
+        ensure!(own.identity.is_moving, "this ledger is not being moved to");
+        let everything = self.loss_since(0, true)?;
+        let abandon = |identity: &mut Identity| {
+            (identity.is_moving, identity.copied_from) = (false, None);
+            identity.lose(everything);
+        };
+        self.edit_identity(&own.identity, abandon).await
     }
 
     async fn copy_entry(
@@ -112,11 +135,13 @@ fn finish(identity: &mut Identity, other: Option<&Identity>) {
     let used_until_ms = other.map_or(0, |other| other.written_at_ms);
     identity.is_moving = false;
     identity.losses += 1;
-    identity.forgotten_until_ms = other.map_or(0, |other| other.forgotten_until_ms);
+    if let Some(other) = other.filter(|_| identity.forgotten_until_ms <= used_until_ms) {
+        identity.forgotten_until_ms = other.forgotten_until_ms;
+    }
     identity.loss.take_if(|loss| loss.until_ms <= used_until_ms);
     if let Some(loss) = &mut identity.loss {
         loss.from_ms = loss.from_ms.max(used_until_ms.saturating_sub(MARGIN_MS));
-        loss.is_certain = false;
+        loss.is_certain &= other.is_some() && loss.until_ms > used_until_ms + LONGEST_PAUSE_MS;
     }
     other.and_then(|other| other.loss).into_iter().for_each(|loss| identity.lose(loss));
 }

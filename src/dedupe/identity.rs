@@ -217,7 +217,7 @@ impl Dedupe {
         Ok(())
     }
 
-    fn loss_since(&self, moment_ms: u64, is_certain: bool) -> anyhow::Result<Loss> {
+    pub(super) fn loss_since(&self, moment_ms: u64, is_certain: bool) -> anyhow::Result<Loss> {
         let bus = self.bus.id().context("the broker has not answered yet")?.0;
         let from_ms = moment_ms.saturating_sub(MARGIN_MS);
         Ok(Loss { from_ms, until_ms: self.clock.now_ms(), bus, is_certain })

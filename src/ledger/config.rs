@@ -184,7 +184,13 @@ impl LedgerConfig {
         let urls = Vec::from_iter(checker.text("ledger.url", url));
         let access =
             Access::check("ledger", urls, &self.username, &self.password, &self.tls, checker);
+        // Without secrets the authority's file is not read, and `sslmode` would seem to lack it.
         #[cfg(feature = "postgres")]
+        if self
+            .tls
+            .iter()
+            .zip(&access.tls)
+            .all(|(named, read)| named.ca.is_none() || read.ca_pem.is_some())
         {
             let is_literal = matches!(url, TextOrSecret::Text(_));
             crate::postgres::check_config(&access, is_literal, self.username.is_some(), checker);

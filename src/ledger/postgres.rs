@@ -1,7 +1,7 @@
 //! The ledger in a PostgreSQL table.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, ensure};
@@ -36,6 +36,10 @@ pub struct Postgres {
     calls: Batcher<Table>,
     settings: LedgerSettings,
     incarnation: AtomicU64,
+    /// Some hosted services do not.
+    tells_timeline: AtomicBool,
+    /// How many connections had been made when the incarnation was last read.
+    connections_checked: tokio::sync::Mutex<usize>,
 }
 
 struct Table {
@@ -146,7 +150,14 @@ impl Postgres {
             marker: ArcSwapOption::empty(),
         });
         let calls = Batcher::new(table.clone());
-        Self { table, calls, settings: settings.clone(), incarnation: AtomicU64::new(0) }
+        Self {
+            table,
+            calls,
+            settings: settings.clone(),
+            incarnation: AtomicU64::new(0),
+            tells_timeline: false.into(),
+            connections_checked: 0.into(),
+        }
     }
 
     async fn query(&self, sql: &str, parameters: &Parameters<'_>) -> anyhow::Result<Vec<Row>> {
@@ -167,8 +178,34 @@ impl Postgres {
         Ok(())
     }
 
-    /// Also notes what would change if the server lost its last commits.
-    async fn inspect(&self) -> anyhow::Result<Vec<Finding>> {
+    /// A failover between two statements makes neither of them fail, so it has to be looked for.
+    async fn require_same_server(&self) -> anyhow::Result<()> {
+        ensure!(
+            self.inspect().await?.1 == self.incarnation(),
+            "PostgreSQL has failed over or restarted"
+        );
+        Ok(())
+    }
+
+    async fn call(&self, job: Job) -> anyhow::Result<Option<Found>> {
+        let found = self.calls.call(job).await?;
+        let mut checked = self.connections_checked.lock().await;
+        let made = self.table.pool.connections_made();
+        if *checked != made {
+            self.require_same_server().await?;
+            *checked = made;
+        }
+        Ok(found)
+    }
+
+    /// A promotion begins a new timeline.
+    async fn timeline(&self) -> anyhow::Result<String> {
+        Ok(self.query("SELECT left(pg_walfile_name(pg_current_wal_lsn()), 8)", &[]).await?[0]
+            .get(0))
+    }
+
+    /// Also gives a number that would change if the server lost its last commits.
+    async fn inspect(&self) -> anyhow::Result<(Vec<Finding>, u64)> {
         let question = "SELECT current_setting('server_version_num')::integer, pg_postmaster_start_time()::text, \
             current_setting('fsync') = 'off', current_setting('synchronous_commit') = 'off'";
         let row = self.query(question, &[]).await?.swap_remove(0);
@@ -182,14 +219,13 @@ impl Postgres {
             ))
         };
         let findings: Vec<_> = weak.map(say).collect();
-        // A promotion begins a new timeline. Some hosted services do not tell it.
-        let timeline =
-            self.query("SELECT left(pg_walfile_name(pg_current_wal_lsn()), 8)", &[]).await;
-        let timeline: Option<String> = timeline.ok().map(|rows| rows[0].get(0));
+        let timeline = match self.tells_timeline.load(Relaxed) {
+            true => Some(self.timeline().await?),
+            false => None,
+        };
         let started = (timeline.is_none() || !findings.is_empty()).then(|| row.get::<_, &str>(1));
         let incarnation = format!("{timeline:?} {started:?}");
-        self.incarnation.store(xxhash_rust::xxh3::xxh3_64(incarnation.as_bytes()), Relaxed);
-        Ok(findings)
+        Ok((findings, xxhash_rust::xxh3::xxh3_64(incarnation.as_bytes())))
     }
 }
 
@@ -197,7 +233,11 @@ impl Postgres {
 impl Store for Postgres {
     async fn prepare(&self) -> anyhow::Result<Vec<Finding>> {
         self.table.pool.close_idle();
-        let findings = self.inspect().await?;
+        // This comes first, so that a server that is away does not seem to hide its timeline.
+        self.query("SELECT", &[]).await?;
+        self.tells_timeline.store(self.timeline().await.is_ok(), Relaxed);
+        let (findings, incarnation) = self.inspect().await?;
+        self.incarnation.store(incarnation, Relaxed);
         if !self.settings.dry_run {
             self.table.tables.migrate(&self.table.pool).await?;
             self.read_marker().await?;
@@ -217,7 +257,7 @@ impl Store for Postgres {
     }
 
     async fn get(&self, key: Key) -> anyhow::Result<Option<Stored>> {
-        let found = self.calls.call(Job::Read(key)).await?;
+        let found = self.call(Job::Read(key)).await?;
         Ok(found.filter(|found| !found.has_expired).map(|found| Stored::new(found.entry)))
     }
 
@@ -229,7 +269,7 @@ impl Store for Postgres {
     ) -> anyhow::Result<Swap> {
         let mut in_table = expected.map(|stored| stored.entry.clone());
         loop {
-            in_table = match self.calls.call(Job::Write(key, in_table, entry.clone())).await? {
+            in_table = match self.call(Job::Write(key, in_table, entry.clone())).await? {
                 Some(found) if found.entry == entry => {
                     return Ok(Swap::Written(Stored::new(entry)));
                 }
@@ -288,6 +328,8 @@ impl Store for Postgres {
 
     /// Removes expired rows in small steps, so that no statement holds many locks or runs for long.
     async fn maintain(&self) -> anyhow::Result<()> {
+        // Behind a pooler, the server may change without a new connection.
+        self.require_same_server().await?;
         let (started, sql) = (
             Instant::now(),
             self.table.tables.sql(&format!(

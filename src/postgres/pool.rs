@@ -1,5 +1,6 @@
 //! A few connections, each made when it is first needed.
 
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
 use anyhow::anyhow;
@@ -23,6 +24,9 @@ pub struct Pool {
     target: Result<Target, String>,
     idle: Mutex<Vec<Connection>>,
     free: Semaphore,
+    /// The one that was the primary last is tried first.
+    last_host: AtomicUsize,
+    connections_made: AtomicUsize,
 }
 
 struct Connection {
@@ -33,11 +37,22 @@ struct Connection {
 impl Pool {
     pub fn new(access: &Access, connections: usize) -> Self {
         let target = Target::new(access).map_err(|error| format!("{error:#}"));
-        Self { target, idle: Mutex::default(), free: Semaphore::new(connections) }
+        Self {
+            target,
+            idle: Mutex::default(),
+            free: Semaphore::new(connections),
+            last_host: 0.into(),
+            connections_made: 0.into(),
+        }
     }
 
     fn target(&self) -> anyhow::Result<&Target> {
         self.target.as_ref().map_err(|cause| anyhow!("`ledger.url`: {cause}"))
+    }
+
+    /// Any new one may lead to another server.
+    pub fn connections_made(&self) -> usize {
+        self.connections_made.load(Relaxed)
     }
 
     /// After a failover, a connection may lead to a server that has become a standby.
@@ -83,10 +98,22 @@ impl Pool {
             }
         }
         let target = self.target()?;
-        // The library's own limit covers only the socket, and each host has it in turn.
-        let patience = TIMEOUT * (1 + target.config.get_hosts().len() as u32);
-        let connected = timeout(patience, target.config.connect(target.tls.clone())).await;
-        let (client, socket) = self.explain(connected)?;
+        let (client, socket) = 'found: {
+            let (first, mut failure) = (self.last_host.load(Relaxed), None);
+            for index in (first..first + target.by_host.len()).map(|it| it % target.by_host.len()) {
+                // The library's own limit covers only the socket.
+                let connecting = target.by_host[index].connect(target.tls.clone());
+                match self.explain(timeout(TIMEOUT * 2, connecting).await) {
+                    Ok(connected) => {
+                        self.last_host.store(index, Relaxed);
+                        break 'found connected;
+                    }
+                    Err(error) => drop(failure.get_or_insert(error)),
+                }
+            }
+            return Err(failure.unwrap_or_else(|| anyhow!("`ledger.url` names no host")));
+        };
+        self.connections_made.fetch_add(1, Relaxed);
         let socket = tokio::spawn(async move { drop(socket.await) });
         Ok(Connection { client, _socket: AbortOnDropHandle::new(socket) })
     }

@@ -15,11 +15,13 @@ use tokio_postgres_rustls::MakeRustlsConnect;
 
 use super::TIMEOUT;
 use crate::secret::Secret;
-use crate::settings::{Access, Checker, ClientTls, crypto};
+use crate::settings::{Access, Checker, crypto};
 
 #[derive(Clone)]
 pub struct Target {
     pub config: Config,
+    /// The same for each host alone, since the library waits for ever on one that hangs.
+    pub by_host: Vec<Config>,
     pub tls: MakeRustlsConnect,
 }
 
@@ -42,7 +44,7 @@ pub fn check_config(
         return;
     }
     let username = has_username.then(|| Secret::new("hookbus"));
-    let tls = access.tls.as_ref().map(|_| ClientTls::default());
+    let tls = access.tls.clone();
     match Target::new(&Access { urls: access.urls.clone(), username, tls, ..Access::default() }) {
         Ok(target) => checker.require(
             !is_url_literal || target.config.get_password().is_none(),
@@ -61,6 +63,10 @@ impl Target {
             bail!("write it as postgres://user@host:5432/database");
         }
         let (base, query) = url.split_once('?').unwrap_or((url, ""));
+        // The library would take the rest of the password for the host, which messages name.
+        if base.matches('@').count() > 1 {
+            bail!("write an @ in the user's name or the password as %40");
+        }
         let (mut sslmode, mut others, mut tls) = (None, Vec::new(), access.tls.clone());
         // The client library knows only three of libpq's modes, and none of its files.
         for parameter in query.split('&').filter(|parameter| !parameter.is_empty()) {
@@ -79,23 +85,25 @@ impl Target {
                 _ => others.push(parameter),
             }
         }
-        let mut config: Config =
-            format!("{base}?{}", others.join("&")).parse().map_err(|error| {
-                let cause = std::error::Error::source(&error).map(ToString::to_string);
-                anyhow!("this is no PostgreSQL URL: {}", cause.unwrap_or_default())
-            })?;
-
         let has_authority = tls.as_ref().is_some_and(|tls| tls.ca_pem.is_some());
         let (mode, verify) = match sslmode {
             None if tls.is_some() => (SslMode::Require, Verify::AuthorityAndName),
-            Some("disable" | "allow" | "prefer") if access.tls.is_some() => {
+            Some("disable" | "allow" | "prefer") if tls.is_some() => {
                 bail!(
-                    "this `sslmode` would let `ledger.tls` go unused; write verify-full, or leave it out"
+                    "this `sslmode` would let `ledger.tls` or `sslrootcert` go unused; write verify-full, or leave it out"
                 )
             }
             Some("disable") => (SslMode::Disable, Verify::Nothing),
             None | Some("allow" | "prefer") => (SslMode::Prefer, Verify::Nothing),
-            Some("require") if !has_authority => (SslMode::Require, Verify::Nothing),
+            Some("require") if !has_authority && !query.contains("sslrootcert") => {
+                (SslMode::Require, Verify::Nothing)
+            }
+            // A public authority signs for anyone, so its signature alone proves nothing.
+            Some("require" | "verify-ca") if !has_authority => {
+                bail!(
+                    "this `sslmode` needs your own authority in `ledger.tls.ca`; or write verify-full"
+                )
+            }
             Some("require" | "verify-ca") => (SslMode::Require, Verify::Authority),
             Some("verify-full") => (SslMode::Require, Verify::AuthorityAndName),
             Some(_) => bail!(
@@ -109,24 +117,16 @@ impl Target {
             rustls.dangerous().set_certificate_verifier(Arc::new(WithoutName { roots }));
         }
 
-        if let Some(username) = &access.username {
-            config.user(username.expose());
-        }
-        if let Some(password) = &access.password {
-            config.password(password.expose());
-        }
-        if config.get_user().is_none() || config.get_hosts().is_empty() {
-            bail!("name a user and a host, as in postgres://user@host:5432/database");
-        }
-        if config.get_application_name().is_none() {
-            config.application_name("hookbus");
-        }
-        // Among several hosts this finds the primary, and it refuses a standby that is named alone.
-        config
-            .ssl_mode(mode)
-            .target_session_attrs(TargetSessionAttrs::ReadWrite)
-            .connect_timeout(TIMEOUT);
-        Ok(Self { config, tls: MakeRustlsConnect::new(rustls) })
+        let parse = |base: &str| configure(&format!("{base}?{}", others.join("&")), access, mode);
+        let config = parse(base)?;
+        let (start, rest) =
+            base.split_at(base.find('@').map_or(base.find("//").unwrap_or(0) + 2, |at| at + 1));
+        let (hosts, database) = rest.split_at(rest.find('/').unwrap_or(rest.len()));
+        let by_host = match config.get_hostaddrs() {
+            [] => hosts.split(',').map(|host| parse(&[start, host, database].concat())).collect(),
+            _ => Ok(vec![config.clone()]),
+        };
+        Ok(Self { config, by_host: by_host?, tls: MakeRustlsConnect::new(rustls) })
     }
 
     /// The servers without any login, fit for a message.
@@ -140,6 +140,29 @@ impl Target {
         };
         self.config.get_hosts().iter().enumerate().map(address).collect::<Vec<_>>().join(",")
     }
+}
+
+fn configure(url: &str, access: &Access, mode: SslMode) -> anyhow::Result<Config> {
+    let mut config: Config = url.parse().map_err(|error| {
+        let cause = std::error::Error::source(&error).map(ToString::to_string);
+        anyhow!("this is no PostgreSQL URL: {}", cause.unwrap_or_default())
+    })?;
+    if let Some(username) = &access.username {
+        config.user(username.expose());
+    }
+    if let Some(password) = &access.password {
+        config.password(password.expose());
+    }
+    if config.get_user().is_none() || config.get_hosts().is_empty() {
+        bail!("name a user and a host, as in postgres://user@host:5432/database");
+    }
+    if config.get_application_name().is_none() {
+        config.application_name("hookbus");
+    }
+    // This refuses a standby, so that the next host is tried.
+    config.ssl_mode(mode).target_session_attrs(TargetSessionAttrs::ReadWrite);
+    config.connect_timeout(TIMEOUT);
+    Ok(config)
 }
 
 /// For libpq's modes that check the certificate's authority at most.

@@ -201,3 +201,78 @@ impl<'i> Keyword<'i, JsonText> for Fails {
         false
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use jsonschema::Registry;
+    use rand::rngs::StdRng;
+    use rand::seq::IndexedRandom;
+    use rand::{RngExt, SeedableRng};
+
+    use super::*;
+    use crate::event::json::scan;
+    use crate::schema::compile::compile_all;
+
+    fn value(random: &mut StdRng, depth: usize) -> Value {
+        match random.random_range(0..if depth == 0 { 3 } else { 7 }) {
+            0 => json!(null),
+            1 => json!(random.random_range(0..2)),
+            2 => json!("text"),
+            3 => (0..random.random_range(0..3)).map(|_| value(random, depth - 1)).collect(),
+            _ => {
+                let names: Vec<_> = ["a", "b"].into_iter().filter(|_| random.random()).collect();
+                names.into_iter().map(|name| (name, value(random, depth - 1))).collect()
+            }
+        }
+    }
+
+    fn schema(random: &mut StdRng, depth: usize) -> Value {
+        let mut keywords = Map::new();
+        for _ in 0..random.random_range(0..3) {
+            let name = *["a", "b"].choose(random).unwrap();
+            let (keyword, content) = match random.random_range(0..if depth == 0 { 4 } else { 13 }) {
+                0 => ("type", json!(["object", "array", "integer", "null"].choose(random))),
+                1 => ("required", json!([name])),
+                2 => ("enum", json!([value(random, 0)])),
+                3 => ("unevaluatedProperties", json!(false)),
+                4 => ("items", json!({ "$ref": "#" })),
+                5 => ("not", schema(random, depth - 1)),
+                6 | 7 => ("properties", json!({ name: schema(random, depth - 1) })),
+                _ => {
+                    let branches =
+                        (0..random.random_range(1..4)).map(|_| schema(random, depth - 1));
+                    let branches = branches.collect();
+                    (*["anyOf", "oneOf", "allOf"].choose(random).unwrap(), branches)
+                }
+            };
+            keywords.insert(keyword.into(), content);
+        }
+        keywords.into()
+    }
+
+    #[test]
+    fn the_same_bodies_pass_as_before_and_each_that_fails_has_a_reason() {
+        let dialects = [
+            super::super::DIALECT,
+            "http://json-schema.org/draft-07/schema#",
+            "http://json-schema.org/draft-04/schema#",
+        ];
+        for seed in 0..1500 {
+            let (random, uri) = (&mut StdRng::seed_from_u64(seed), "hookbus://schemas/a.json");
+            let mut original = schema(random, 3);
+            original["$schema"] = dialects[seed as usize % 3].into();
+            let files = Registry::new().extend([(uri, &original)]).unwrap().prepare().unwrap();
+            let rewritten = compile_all(&[uri], &files).remove(0).unwrap();
+            let plain = jsonschema::validator_for(&original).unwrap();
+            for body in (0..20).map(|_| value(random, 3)) {
+                let text = body.to_string();
+                let document = scan(text.as_bytes()).unwrap();
+                let verdicts = [
+                    rewritten.is_valid(document.root()),
+                    rewritten.validate(document.root()).is_ok(),
+                ];
+                assert_eq!(verdicts, [plain.is_valid(&body); 2], "{body} against {original}");
+            }
+        }
+    }
+}

@@ -1,5 +1,6 @@
 //! The shared spool's table in PostgreSQL. The ledger creates it.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -69,16 +70,21 @@ impl Statement for Insert {
     }
 
     async fn run(&self, jobs: &[Self::Job]) -> anyhow::Result<Vec<()>> {
-        let sql = r#"INSERT INTO "$PREFIX_spool" (id, lane, description, body, bytes)
+        // A row that is there already may not have reached the standby. Writing it again makes
+        // this commit wait for that, which doing nothing would not.
+        let sql = r#"INSERT INTO "$PREFIX_spool" AS stored (id, lane, description, body, bytes)
             SELECT *, length(description) + length(body)
-            FROM unnest($1, $2, $3, $4) AS new (id, lane, description, body) ON CONFLICT DO NOTHING"#;
+            FROM unnest($1, $2, $3, $4) AS new (id, lane, description, body)
+            ON CONFLICT (id) DO UPDATE SET failures = stored.failures"#;
+        let distinct: BTreeMap<_, _> = jobs.iter().map(|job| (job.1.id, job)).collect();
+        let (replies, jobs) = (vec![(); jobs.len()], &Vec::from_iter(distinct.into_values()));
         let parameters: &Parameters<'_> = &[
             (&column(jobs, |(_, record)| record.id), Type::UUID_ARRAY),
             (&column(jobs, |(lane, _)| &**lane), Type::TEXT_ARRAY),
             (&column(jobs, |(_, record)| &record.description[..]), Type::BYTEA_ARRAY),
             (&column(jobs, |(_, record)| &record.body[..]), Type::BYTEA_ARRAY),
         ];
-        self.0.query(sql, parameters).await.map(|_| vec![(); jobs.len()])
+        self.0.query(sql, parameters).await.map(|_| replies)
     }
 }
 

@@ -77,6 +77,12 @@ fn a_faulty_url_is_explained_and_never_quoted() {
         ("postgres://hookbus:hunter2@db/hookbus", "holds a password"),
         ("postgres://hookbus@db/hookbus?password=hunter2", "holds a password"),
         ("mysql://hookbus:hunter2@db/hookbus", "write it as postgres://"),
+        ("postgres://hookbus:p@hunter2@db/hookbus", "as %40"),
+        ("postgres://hookbus@db/hookbus?sslmode=verify-ca", "needs your own authority"),
+        (
+            "postgres://hookbus@db/hookbus?sslmode=require&sslrootcert=system",
+            "needs your own authority",
+        ),
         ("postgres://db/hookbus", "name a user"),
         ("postgres://hookbus@db/hookbus?sslmode=hunter2", "`sslmode` is one of"),
     ] {
@@ -139,6 +145,31 @@ fn a_rotated_password_is_taken_without_a_restart() {
     bridge.run(&["spool", "status"]).expect(true, &["The spool is empty"]);
     assert_eq!(copies(&bridge.events(), "after"), (1, 0));
     assert!(!bridge.log().contains("n3w"));
+}
+
+#[test]
+fn a_host_that_hangs_does_not_hide_the_next() {
+    let (postgres, hung) = (Postgres::start(), std::net::TcpListener::bind("127.0.0.1:0").unwrap());
+    let both = postgres.url().replace('@', &format!("@{},", hung.local_addr().unwrap()));
+    Bridge::new(&postgres_ledger(&both)).run(&["check", "--connect"]).expect(true, &[]);
+}
+
+#[test]
+fn a_failover_between_two_statements_is_noticed() {
+    let mut primary = Postgres::start();
+    let standby = primary.add_standby();
+    primary.ask("ALTER SYSTEM RESET synchronous_standby_names; SELECT pg_reload_conf()");
+    let both = primary.url().replace('@', &format!("@127.0.0.1:{},", standby.port));
+    let bridge = Bridge::start(&(postgres_ledger(&both) + "ledger.lease = '4s'"));
+    bridge.expect(&github("replicated"), 200, "published");
+    std::thread::sleep(Duration::from_millis(500));
+    standby.promote();
+    bridge.expect(&github("lost"), 200, "published");
+    std::thread::sleep(Duration::from_millis(100));
+    primary.kill();
+    bridge.deliver(&github("lost"));
+    bridge.await_log("may have lost records");
+    assert_eq!(copies(&bridge.events(), "lost").0, 1);
 }
 
 #[test]
@@ -293,5 +324,19 @@ mod shared_spool {
         bridge.await_metric("shared_spool_deliveries", 1.0);
         bridge.configure(&postgres_ledger(&new.url()));
         bridge.await_log("1 deliveries wait in the spool of this one");
+
+        // Nor does a move, which stays unfinished until it is abandoned.
+        bridge.kill();
+        bus.broker().restart(0);
+        let earlier = Bridge::new(&(bus.config() + &postgres_ledger(&old.url())));
+        let from = earlier.path("hookbus.toml").display().to_string();
+        bridge
+            .run(&["ledger", "copy", "--from", &from])
+            .expect(false, &["1 deliveries wait in the old database"]);
+        bridge.configure("ledger.lease = '4s'");
+        bridge.restart();
+        bridge.await_log("the ledger is being moved");
+        bridge.run(&["ledger", "abandon-move"]).expect(true, &[]);
+        bridge.await_log("the ledger is refilled");
     }
 }
