@@ -13,6 +13,7 @@ from kafka.admin import (
     ResourcePattern,
     ResourceType,
 )
+
 from stored import emit
 
 UNKNOWN_TOPIC = 3

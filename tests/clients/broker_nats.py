@@ -4,6 +4,7 @@ import asyncio
 import json
 
 import nats
+
 from stored import emit
 
 STREAM_NOT_FOUND = 10059

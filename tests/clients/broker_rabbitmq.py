@@ -4,6 +4,7 @@ import time
 
 import pika
 from pika.exceptions import ChannelClosedByBroker, ConnectionClosedByBroker
+
 from stored import emit
 
 NOT_FOUND = 404
