@@ -121,14 +121,16 @@ fn replacing_replicas_under_load_fails_no_delivery(kind: BusKind) {
 fn a_ledger_outage_is_spooled_then_bypassed_with_a_mark_and_recorded_after() {
     let mut bus = Bus::start(BusKind::Nats);
     bus.create("WEBHOOKS", r#"{"subjects": ["webhooks.>"], "duplicate_window": 100000000}"#);
-    let (mut valkey, ledger) = redis_ledger();
+    let (valkey, ledger) = redis_ledger();
     let [mut bypassing, waiting] = ["5s", "never"].map(|after| {
         bus.bridge(&format!(
             "{ledger}ledger.bypass_after = '{after}'\nsources.code.deadline = '1s'"
         ))
     });
     bypassing.await_quiet();
-    valkey.kill();
+    waiting.await_quiet();
+    // It refuses writes and keeps running, since a restart would be a reason for marks by itself.
+    valkey.ask("CONFIG SET min-replicas-to-write 1");
     bypassing.expect(&github("spooled"), 503, "spooled");
     waiting.expect(&github("waits"), 503, "spooled");
     assert_eq!(bus.ids(&waiting), [""; 0]);
@@ -138,7 +140,7 @@ fn a_ledger_outage_is_spooled_then_bypassed_with_a_mark_and_recorded_after() {
     bypassing.expect(&github("bypassed"), 200, "duplicate");
     waiting.expect(&github("waits"), 503, "spooled");
     bypassing.restart();
-    valkey.restart();
+    valkey.ask("CONFIG SET min-replicas-to-write 0");
     bypassing.await_quiet();
     waiting.await_quiet();
     waiting.expect(&github("spooled"), 200, "duplicate");
