@@ -1,5 +1,6 @@
 //! Fills a ledger that has lost records from the bus, which is the truth.
 
+use std::convert::Infallible;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
@@ -69,7 +70,7 @@ impl Dedupe {
             let refilled = tokio::select! {
                 biased;
                 refilled = self.refill(identity, loss.from_ms, &sources, bodies, &messages) => refilled,
-                () = async { while self.lead_refill().await { sleep(self.settings.lease / 3).await } } => continue,
+                never = self.keep_leading() => match never {},
             };
             let Err(error) = refilled else { continue };
             let cause = Some(format!("{error:#}"));
@@ -91,6 +92,15 @@ impl Dedupe {
         let until_ms = self.clock.now_ms() + self.settings.lease.as_millis() as u64;
         let leads = self.ledger.lead_until(Key::of(&[b"refill"]), self.settings.replica, until_ms);
         leads.await.unwrap_or(false)
+    }
+
+    /// A refill goes on even if it loses its lease. Two at once are harmless, whereas busy replicas
+    /// that each gave up and began again would never finish.
+    async fn keep_leading(&self) -> Infallible {
+        loop {
+            sleep(self.settings.lease / 3).await;
+            self.lead_refill().await;
+        }
     }
 
     /// Reads all that senders may still resend, whether or not a loss is known.
