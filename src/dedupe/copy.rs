@@ -15,7 +15,7 @@ use super::refill::RESTORED_AT_ONCE;
 use super::rules::Input;
 use super::{Dedupe, Record};
 use crate::event::Key;
-use crate::ledger::{Entry, Kind, Store, Stored, Swap};
+use crate::ledger::{Entry, Kind, Store, Stored};
 use crate::sink::BusId;
 use crate::source::Sources;
 
@@ -28,17 +28,17 @@ const LONGEST_PAUSE_MS: u64 = 3_600_000;
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Copied {
     /// Nothing uses the other ledger any more, and this one has all that it had.
-    Finally,
+    Completely,
     WhileInUse,
 }
 
 impl Dedupe {
-    /// `is_ours` says that no server can be using `other`, because it is locked. `count_spooled`
+    /// `is_locked` says that this process has `other` to itself, so no server is using it. `count_spooled`
     /// counts the deliveries that have yet to be published through `other`.
     pub async fn copy_from(
         &self,
         other: &dyn Store,
-        is_ours: bool,
+        is_locked: bool,
         sources: &Sources,
         count_spooled: impl Future<Output = anyhow::Result<usize>>,
         entries: &AtomicU64,
@@ -47,12 +47,11 @@ impl Dedupe {
             async || anyhow::Ok(Identity::of(other.get(Identity::key()).await?.as_ref()));
         let (before, started) = (read_other().await?, Instant::now());
         ensure!(
-            before.is_some() || is_ours,
+            before.is_some() || is_locked,
             "the old ledger is empty, or only hookbus 0.1.0 has used it; check its config, or run this version on it first"
         );
-        self.check_ledger(sources, true).await?;
-        let own = self.identities.current(&self.ledger).context("the ledger went away")?;
-        let (own, other_id) = (&own.identity, before.as_ref().map(|identity| identity.id));
+        let own = &self.fresh_identity(sources).await?;
+        let other_id = before.as_ref().map(|identity| identity.id);
         ensure!(other_id != Some(own.id), "both configs lead to the same ledger");
         self.edit_identity(own, |it| (it.copied_from, it.is_moving) = (other_id, true)).await?;
 
@@ -66,7 +65,7 @@ impl Dedupe {
         // The last replica may write for a while after its last heartbeat, so the wait comes first.
         let silent_ms =
             before.as_ref().map_or(0, |it| self.clock.now_ms().saturating_sub(it.written_at_ms));
-        if !is_ours && silent_ms < MARGIN_MS {
+        if !is_locked && silent_ms < MARGIN_MS {
             sleep_until(started + QUIET_TIME).await;
         }
         other.entries().try_for_each_concurrent(RESTORED_AT_ONCE, copy).await?;
@@ -81,20 +80,19 @@ impl Dedupe {
         );
         self.check_ledger(sources, true).await?;
         self.edit_identity(own, |identity| finish(identity, before.as_ref())).await?;
-        Ok(Copied::Finally)
+        Ok(Copied::Completely)
     }
 
     /// For when the other ledger is gone. What it alone knew is then lost.
     pub async fn abandon_move(&self, sources: &Sources) -> anyhow::Result<()> {
-        self.check_ledger(sources, true).await?;
-        let own = self.identities.current(&self.ledger).context("the ledger went away")?;
-        ensure!(own.identity.is_moving, "this ledger is not being moved to");
+        let own = &self.fresh_identity(sources).await?;
+        ensure!(own.is_moving, "this ledger is not being moved to");
         let everything = self.loss_since(0, true)?;
         let abandon = |identity: &mut Identity| {
             (identity.is_moving, identity.copied_from) = (false, None);
             identity.lose(everything);
         };
-        self.edit_identity(&own.identity, abandon).await
+        self.edit_identity(own, abandon).await
     }
 
     async fn copy_entry(
@@ -114,15 +112,8 @@ impl Dedupe {
             }
             // A checkpoint lives for a fixed time, so the one that expires later was written later.
             Kind::Checkpoint => {
-                let mut expected = None;
-                while let Swap::Conflict(current) =
-                    self.ledger.swap(key, expected.as_ref(), entry.clone()).await?
-                    && current
-                        .as_ref()
-                        .is_none_or(|it| it.entry.expires_at_ms() < entry.expires_at_ms())
-                {
-                    expected = current;
-                }
+                let is_older = |own: &Entry| own.expires_at_ms() < entry.expires_at_ms();
+                self.ledger.insert_or_replace(key, &entry, is_older).await?;
             }
             Kind::Text | Kind::Leader => {}
         }

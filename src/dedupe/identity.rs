@@ -217,6 +217,13 @@ impl Dedupe {
         Ok(())
     }
 
+    /// The identity as it stands in the ledger now.
+    pub(super) async fn fresh_identity(&self, sources: &Sources) -> anyhow::Result<Identity> {
+        self.check_ledger(sources, true).await?;
+        let checked = self.identities.current(&self.ledger).context("the ledger went away")?;
+        Ok(checked.identity.clone())
+    }
+
     pub(super) fn loss_since(&self, moment_ms: u64, is_certain: bool) -> anyhow::Result<Loss> {
         let bus = self.bus.id().context("the broker has not answered yet")?.0;
         let from_ms = moment_ms.saturating_sub(MARGIN_MS);

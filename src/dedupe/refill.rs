@@ -17,7 +17,7 @@ use super::rules::Input;
 use super::{Dedupe, Record, State, repeats};
 use crate::blob::Bodies;
 use crate::event::{Attribute, Event, Key, Position, Received};
-use crate::ledger::{Entry, Swap};
+use crate::ledger::Entry;
 use crate::sink::{BusId, History, Reader};
 use crate::source::{Source, Sources};
 
@@ -110,9 +110,7 @@ impl Dedupe {
         bodies: &Bodies,
         messages: &AtomicU64,
     ) -> anyhow::Result<Refilled> {
-        self.check_ledger(sources, true).await?;
-        let checked = self.identities.current(&self.ledger).context("the ledger went away")?;
-        self.refill(&checked.identity, 0, sources, bodies, messages).await
+        self.refill(&self.fresh_identity(sources).await?, 0, sources, bodies, messages).await
     }
 
     async fn refill(
@@ -213,17 +211,10 @@ impl Pass<'_> {
         drop(event);
         let restore_first = async {
             let Some((key, entry)) = first else { return Ok(()) };
-            // A replay that came while records were missing has taken the place of the first.
-            let mut expected = None;
-            while let Swap::Conflict(current) =
-                self.dedupe.ledger.swap(key, expected.as_ref(), entry.clone()).await?
-                && current
-                    .as_ref()
-                    .is_none_or(|it| !is_marked && it.entry.as_text() != entry.as_text())
-            {
-                expected = current;
-            }
-            Ok(())
+            // A replay that came while records were missing may have been recorded as the first.
+            // An unmarked message on the bus is the true first, so it replaces that entry.
+            let is_wrong = |stored: &Entry| !is_marked && stored.as_text() != entry.as_text();
+            Ok(self.dedupe.ledger.insert_or_replace(key, &entry, is_wrong).await?)
         };
         try_join(self.dedupe.apply(key, None, Input::Restored(&record), self.bus), restore_first)
             .await?;

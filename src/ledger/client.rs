@@ -98,6 +98,22 @@ impl Ledger {
         })
     }
 
+    /// Writes `entry`, unless the key holds one that `may_replace` refuses.
+    pub async fn insert_or_replace(
+        &self,
+        key: Key,
+        entry: &Entry,
+        may_replace: impl Fn(&Entry) -> bool,
+    ) -> Result<(), Outage> {
+        let mut expected = None;
+        while let Swap::Conflict(current) = self.swap(key, expected.as_ref(), entry.clone()).await?
+            && current.as_ref().is_none_or(|stored| may_replace(&stored.entry))
+        {
+            expected = current;
+        }
+        Ok(())
+    }
+
     /// It writes, because a store that is full or read-only still answers reads.
     async fn try_store(&self, store: &dyn Store) -> anyhow::Result<Vec<Finding>> {
         let (findings, now_ms) = (store.prepare().await?, self.clock.now_ms());

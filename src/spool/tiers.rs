@@ -44,7 +44,8 @@ impl Spools {
         }
     }
 
-    /// Returns once the record would survive a crash. The disk is turned to at `deadline`.
+    /// Returns once the record would survive a crash. If the shared spool has not taken it by
+    /// `deadline`, it goes to the disk.
     pub async fn push(
         &self,
         lane: &Arc<str>,
